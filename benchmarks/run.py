@@ -14,6 +14,7 @@ import torch
 
 from benchmarks.contest import Contest
 from hipace_utils.errors import unknown
+from hipace_utils.hardware import reuse_freed_memory
 from hipace_utils.progress import announce
 from hipace_utils.report.results import replace_file
 
@@ -59,6 +60,7 @@ def measure(contest: Contest) -> dict[str, Any]:
 def main(out: Path, cases: list[str]) -> None:
     if wrong := set(cases) - set(CASES):
         sys.exit(str(unknown("case", wrong.pop(), CASES)))
+    reuse_freed_memory()  # for the peers too, which gain as much from it as we do
     rows = []
     for case in cases or CASES:
         announce(f"Timing {case}")

@@ -7,7 +7,7 @@ from sae_lens.saes.sae import TrainStepInput
 from benchmarks import training
 from benchmarks.contest import Contest
 
-RATE, BATCH, TOKENS = 6e-3, 2048, 200_000  # the better rate of 2e-3 and 6e-3
+RATE, BATCH = 3e-3, 1024
 
 
 def theirs() -> training.Reconstruct:
@@ -18,7 +18,7 @@ def theirs() -> training.Reconstruct:
     sae = TopKTrainingSAE(config)
     sae.b_dec.data = rows[:BATCH].mean(0)
     optimiser = torch.optim.Adam(sae.parameters(), RATE, fused=True)
-    batches = training.batches(BATCH, TOKENS)
+    batches = training.batches(BATCH)
     schedule = training.warm_up_and_decay(optimiser, len(batches))
     for step, x in enumerate(batches):
         with torch.autocast("cpu", torch.bfloat16):

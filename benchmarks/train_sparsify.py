@@ -6,7 +6,7 @@ from sparsify import SparseCoder, SparseCoderConfig
 from benchmarks import training
 from benchmarks.contest import Contest
 
-RATE, BATCH, TOKENS = 6e-3, 2048, 400_000  # the best rate of 2e-3, 6e-3 and 1.3e-2
+RATE, BATCH = 2.5e-3, 1024
 
 
 def theirs() -> training.Reconstruct:
@@ -15,7 +15,7 @@ def theirs() -> training.Reconstruct:
     coder = SparseCoder(rows.shape[1], SparseCoderConfig(num_latents=recipe.width, k=recipe.budget))
     coder.b_dec.data = rows[:BATCH].mean(0)
     optimiser = torch.optim.Adam(coder.parameters(), RATE, fused=True)
-    batches = training.batches(BATCH, TOKENS)
+    batches = training.batches(BATCH)
     schedule = training.warm_up_and_decay(optimiser, len(batches))
     for x in batches:
         coder.set_decoder_norm_to_unit_norm()

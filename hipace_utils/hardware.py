@@ -1,5 +1,7 @@
 """Where tensors live, and which matrix product is fastest there."""
 
+import ctypes
+import platform
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -11,9 +13,24 @@ from torch.overrides import TorchFunctionMode
 
 from hipace_utils.errors import HipaceError
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Let this process keep up to 512 MB of freed tensors for the next ones.
+
+    By default glibc hands large blocks back at once, and faulting them in again takes a third of
+    the time of a pass through the model.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**29)
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**28)
+
 
 def pick_device(name: str | None) -> torch.device:
-    """The named device, or a GPU if there is one."""
+    """The named device, or a GPU if there is one, made ready for heavy work."""
+    reuse_freed_memory()
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     device = torch.device(name)
@@ -31,13 +48,17 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def has_int8() -> bool:
+    """Whether the processor multiplies 8-bit integers in hardware."""
+    return torch.cpu._is_vnni_supported()
+
+
 class FastProducts(TorchFunctionMode):
     """Inside this context, products with a fixed float32 weight take the fastest route.
 
     With `rounded`, the two factors are rounded to bfloat16 where the hardware has it; biases,
     attention and the residual stream stay in float32, which autocast does not allow. Otherwise the
-    product stays in float32 and, on a CPU, goes through oneDNN: MKL is slow on AMD processors.
-    Weights are converted on first use and must not change afterwards.
+    product stays in float32. Weights are converted on first use and must not change afterwards.
     """
 
     def __init__(self, rounded: bool = False) -> None:
@@ -64,7 +85,7 @@ class FastProducts(TorchFunctionMode):
             and x.dtype == weight.dtype == torch.float32
             and not x.is_sparse
             and not torch.is_grad_enabled()
-            and (self._rounds(x) or (x.is_cpu and torch.backends.mkldnn.is_available()))
+            and (self._rounds(x) or _has_onednn(x))
         )
 
     def _rounds(self, x: Tensor) -> bool:
@@ -81,11 +102,17 @@ class FastProducts(TorchFunctionMode):
                 torch.ops.mkldnn._reorder_linear_weight(ready, 2048) if packs else ready
             )
         if dtype == torch.float32:
-            return onednn_linear(x, self._weights[weight], bias)
-        linear = onednn_linear if x.is_cpu else functional.linear
-        product = linear(x.to(dtype), self._weights[weight]).float()
+            return fast_linear(x, self._weights[weight], bias)
+        product = fast_linear(x.to(dtype), self._weights[weight]).float()
         return product if bias is None else product.add_(bias)
 
 
-def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def _has_onednn(x: Tensor) -> bool:
+    return x.is_cpu and torch.backends.mkldnn.is_available()
+
+
+def fast_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`, with no gradient. A CPU uses oneDNN, since MKL is slow on AMD's."""
+    if not _has_onednn(x):
+        return functional.linear(x, weight, bias)
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")

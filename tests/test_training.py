@@ -9,36 +9,9 @@ from sae_lens import SAE
 from hipace_utils.dictionaries import scratch
 from hipace_utils.dictionaries.recipe import Recipe
 from hipace_utils.dictionaries.scratch import ScratchActivations
-from hipace_utils.dictionaries.sparse import sparse_decode, sparse_encode
 from hipace_utils.dictionaries.training import train
 from hipace_utils.steps.dictionaries import health
 from hipace_utils.steps.samples import samples
-
-
-def test_sparse_gradients_equal_dense_autograd():
-    torch.manual_seed(0)
-    x = torch.randn(50, 16)
-    encoder, decoder = (torch.randn(512, 16, requires_grad=True) for _ in range(2))
-    ours = sparse_decode(sparse_encode(x, encoder, 4, rounded=False), decoder)
-    pre = x @ encoder.T
-    theirs = (pre * (pre >= pre.topk(4).values[:, -1:])).relu() @ decoder
-    torch.testing.assert_close(ours, theirs)
-    gradients = [
-        torch.autograd.grad((y - x).square().sum(), [encoder, decoder]) for y in (ours, theirs)
-    ]
-    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-2)
-
-
-def test_the_rounded_encoder_finds_nearly_the_same_code():
-    torch.manual_seed(0)
-    x, encoder = torch.randn(200, 256), torch.randn(2048, 256)
-    rounded, exact = (
-        torch.zeros(200, 2048).scatter(1, code.indices, code.values)
-        for code in (sparse_encode(x, encoder, 16, flag) for flag in (True, False))
-    )
-    both = (rounded > 0) & (exact > 0)
-    assert both.sum() > 0.95 * 200 * 16
-    torch.testing.assert_close(rounded[both], exact[both], rtol=0.04, atol=0)
 
 
 def test_each_pass_over_the_scratch_file_has_every_row_once(monkeypatch):

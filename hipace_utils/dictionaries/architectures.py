@@ -11,26 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_GROUP = 16
-
 
 class Code(NamedTuple):
     """Each sample's latents and their numbers; both broadcast to [..., sample, latent]."""
 
     values: Tensor
     indices: Tensor
-
-
-def _largest(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """`scores.topk(count)`, unsorted. Wide rows first drop the groups that cannot hold a winner."""
-    groups, spare = divmod(scores.shape[-1], _GROUP)
-    if spare or groups < 4 * count:
-        return scores.topk(count, sorted=False)
-    grid = scores.unflatten(-1, (_GROUP, groups))
-    best = grid.amax(-2).topk(count, sorted=False).indices
-    candidates = grid.gather(-1, best.unsqueeze(-2).expand(*grid.shape[:-1], count))
-    values, places = candidates.flatten(-2).topk(count, sorted=False)
-    return values, places // count * groups + best.gather(-1, places % count)
 
 
 def _winners(scores: Tensor, budget: Tensor) -> Tensor:
@@ -50,7 +36,7 @@ def encode(pre_activations: Tensor, budget: int | Tensor) -> Code:
     dense: every latent in order, with 0 for the losers. Latents that tie for the last place lose.
     """
     if isinstance(budget, int):
-        values, indices = _largest(pre_activations, budget)
+        values, indices = pre_activations.topk(budget, sorted=False)
         return Code(values.relu(), indices)
     latents = torch.arange(pre_activations.shape[-1], device=pre_activations.device)
     return Code(pre_activations * _winners(pre_activations.detach(), budget), latents)

@@ -31,9 +31,11 @@ class ScratchActivations:
             self._file.flush()
         self.rows += len(activations)
 
-    def _read(self, starts: np.ndarray) -> Tensor:
-        buffer = np.empty((len(starts) * _BLOCK_ROWS, self.d_model), dtype=np.int16)
-        filled = 0
+    def _read(self, left: Tensor, starts: np.ndarray) -> Tensor:
+        """The rows `left`, followed by the blocks that begin at `starts`."""
+        filled = len(left)
+        buffer = np.empty((filled + len(starts) * _BLOCK_ROWS, self.d_model), dtype=np.int16)
+        buffer[:filled] = left.view(torch.int16).numpy()
         for start in np.sort(starts):
             self._file.seek(int(start) * self.d_model * 2)
             filled += self._file.readinto(buffer[filled : filled + _BLOCK_ROWS].data) // (
@@ -48,9 +50,9 @@ class ScratchActivations:
         while True:
             starts = rng.permutation(np.arange(0, self.rows, _BLOCK_ROWS))
             for some in np.array_split(starts, -(-len(starts) // blocks)):
-                rows = torch.cat([left, self._read(some)])
+                rows = self._read(left, some)
                 order = torch.from_numpy(rng.permutation(len(rows)))
                 whole = len(rows) - len(rows) % size
                 for first in range(0, whole, size):
-                    yield rows[order[first : first + size]]
+                    yield rows.index_select(0, order[first : first + size])
                 left = rows[order[whole:]]

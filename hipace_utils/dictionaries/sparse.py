@@ -6,91 +6,93 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from hipace_utils.dictionaries import kernels
 from hipace_utils.dictionaries.architectures import Code, encode
+from hipace_utils.dictionaries.gradients import Terms
+from hipace_utils.hardware import fast_linear, has_int8
 
-_SCORES_AT_ONCE = 2**21
-_ROUNDED_ROWS = 256
+_SCORES_AT_ONCE = 2**23
 
-
-def _sum_by_latent(rows: Tensor, weights: Tensor, indices: Tensor, width: int) -> Tensor:
-    """For each latent, the weighted sum of the `rows` of the samples in which it is active."""
-    latents, order = indices.flatten().sort(stable=True)
-    starts = torch.searchsorted(latents, torch.arange(width, device=latents.device))
-    samples = order // indices.shape[-1]
-    return embedding_bag(
-        samples, rows, starts, mode="sum", per_sample_weights=weights.flatten()[order]
-    )
+Collected = list[Terms] | None
+"""A list that takes the terms of the weights' gradient, which are then not summed into `grad`."""
 
 
-def _has_int8(x: Tensor) -> bool:
-    return x.is_cpu and torch.cpu._is_vnni_supported()
+def _to_int8(x: Tensor) -> tuple[Tensor, Tensor]:
+    whole, steps = torch.empty_like(x, dtype=torch.int8), torch.empty(len(x))
+    kernels.round_rows(x, whole, steps)
+    return whole, steps
 
 
-def _to_int8(x: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:
-    step = largest.clamp_min(1e-12) / 127
-    whole = torch.empty_like(x, dtype=torch.int8)
-    steps = step.expand(len(x), 1)
-    for out, part, size in zip(*(t.split(_ROUNDED_ROWS) for t in (whole, x, steps)), strict=True):
-        out.copy_((part / size).round_())
-    return whole, step
+def _cpu_code(x: Tensor, encoder: Tensor, budget: int) -> Code:
+    """The TopK code of `x @ encoder.T`, some rows at a time so that the scores stay small."""
+    code = Code(torch.zeros(len(x), budget), torch.zeros(len(x), budget, dtype=torch.int64))
+    x_steps, steps = torch.ones(len(x)), torch.ones(len(encoder))
+    if rounded := has_int8():
+        (x, x_steps), (encoder, steps) = _to_int8(x), _to_int8(encoder)
+    rows = max(128, _SCORES_AT_ONCE // len(encoder))
+    for part, values, indices in zip(*(t.split(rows) for t in (x, *code)), strict=True):
+        scores = torch._int_mm(part, encoder.T) if rounded else fast_linear(part, encoder)
+        kernels.keep_largest(scores, steps, values, indices)
+    return Code(code.values * x_steps[:, None], code.indices)
 
 
-def _scored_code(x: Tensor, encoder: Tensor, budget: int, rounded: bool) -> Code:
-    """The TopK code of `x @ encoder.T`, a few rows at a time so that the scores stay in cache."""
-    rows = max(64, _SCORES_AT_ONCE // len(encoder)) if x.is_cpu else len(x)
-    if rounded and _has_int8(x):
-        whole_x, x_step = _to_int8(x, x.abs().amax(-1, keepdim=True))
-        whole_encoder, step = _to_int8(encoder, torch.maximum(encoder.max(), -encoder.min()))
-        codes = [encode(torch._int_mm(c, whole_encoder.T), budget) for c in whole_x.split(rows)]
-        scale: Tensor | float = x_step * step
-    else:
-        codes, scale = [encode(part @ encoder.T, budget) for part in x.split(rows)], 1.0
-    values, indices = (torch.cat(field) for field in zip(*codes, strict=True))
-    return Code(values * scale, indices)
+def _gradient(ctx: Any, terms: Terms) -> Tensor | None:
+    if ctx.collected is None:
+        return terms.summed(ctx.width)
+    ctx.collected.append(terms)
+    return None
 
 
 class _Encode(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, encoder: Tensor, budget: int, rounded: bool) -> Any:
-        values, indices = _scored_code(x, encoder, budget, rounded)
-        ctx.save_for_backward(x, values, indices)
-        ctx.mark_non_differentiable(indices)
-        ctx.width = len(encoder)
-        return values, indices
+    def forward(ctx: Any, x: Tensor, encoder: Tensor, budget: int, collected: Collected) -> Any:
+        code = _cpu_code(x, encoder, budget) if x.is_cpu else encode(x @ encoder.T, budget)
+        ctx.save_for_backward(x, *code)
+        ctx.mark_non_differentiable(code.indices)
+        ctx.width, ctx.collected = len(encoder), collected
+        return tuple(code)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         x, values, indices = ctx.saved_tensors
-        return None, _sum_by_latent(x, gradients[0] * (values > 0), indices, ctx.width), None, None
+        return None, _gradient(ctx, Terms(x, gradients[0] * (values > 0), indices)), None, None
 
 
-class _ReachAtoms(torch.autograd.Function):
-    """Passes a reconstruction on, and gives its atoms their gradient faster than PyTorch does."""
+def _weighted_sum(values: Tensor, indices: Tensor, atoms: Tensor) -> Tensor:
+    return embedding_bag(indices, atoms, mode="sum", per_sample_weights=values)
+
+
+class _CpuDecode(torch.autograd.Function):
+    """`_weighted_sum`, with both gradients several times as fast as PyTorch's on a CPU."""
 
     @staticmethod
-    def forward(ctx: Any, decoded: Tensor, values: Tensor, indices: Tensor, atoms: Tensor) -> Any:
-        ctx.save_for_backward(values, indices)
-        ctx.width = len(atoms)
-        return decoded.view_as(decoded)
+    def forward(
+        ctx: Any, values: Tensor, indices: Tensor, atoms: Tensor, collected: Collected
+    ) -> Any:
+        ctx.save_for_backward(values, indices, atoms)
+        ctx.width, ctx.collected = len(atoms), collected
+        return _weighted_sum(values.detach(), indices, atoms.detach())
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
-        values, indices = ctx.saved_tensors
-        gradient = gradients[0].contiguous()
-        return gradient, None, None, _sum_by_latent(gradient, values, indices, ctx.width)
+        values, indices, atoms = ctx.saved_tensors
+        gradient, to_values = gradients[0].contiguous(), torch.empty_like(values)
+        kernels.chosen_products(gradient, atoms, indices, to_values)
+        return to_values, None, _gradient(ctx, Terms(gradient, values, indices)), None
 
 
-def sparse_encode(x: Tensor, encoder: Tensor, budget: int, rounded: bool = True) -> Code:
+def sparse_encode(x: Tensor, encoder: Tensor, budget: int, collected: Collected = None) -> Code:
     """The TopK code of `x @ encoder.T`; gradients reach `encoder` [latent, d] and not `x`.
 
-    With `rounded`, the product runs in 8-bit integers on processors that have them. That suits
-    whitened input, whose coordinates are of one size.
+    The product runs in 8-bit integers on processors that have them. That suits whitened input,
+    whose coordinates are of one size.
     """
-    return Code(*_Encode.apply(x, encoder, budget, rounded))
+    return Code(*_Encode.apply(x, encoder, budget, collected))
 
 
-def sparse_decode(code: Code, atoms: Tensor) -> Tensor:
+def sparse_decode(code: Code, atoms: Tensor, collected: Collected = None) -> Tensor:
     """Each sample's active `atoms` [latent, d], weighted and summed."""
-    summed = embedding_bag(code.indices, atoms.detach(), mode="sum", per_sample_weights=code.values)
-    decoded: Tensor = _ReachAtoms.apply(summed, code.values.detach(), code.indices, atoms)
+    if not atoms.is_cpu:
+        return _weighted_sum(*code, atoms)
+    decoded: Tensor = _CpuDecode.apply(*code, atoms, collected)
     return decoded

@@ -1,19 +1,8 @@
 """The inner loops of the gap, compiled so that thousands of null draws stay in cache."""
 
-from collections.abc import Callable
-from typing import Any
-from unittest.mock import patch
-
-import numba
 import numpy as np
 
-from hipace_utils import cache
-
-
-def compiled(function: Callable[..., Any]) -> Any:
-    """Compile on first use, and keep the machine code in our cache rather than in the package."""
-    with patch.object(numba.config, "CACHE_DIR", str(cache.root() / "compiled")):
-        return numba.njit(function, cache=True, fastmath=True, nogil=True)
+from hipace_utils.compiling import compiled
 
 
 @compiled

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from hipace_utils.evaluation.kernels import compiled
+from hipace_utils.compiling import compiled
 
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 

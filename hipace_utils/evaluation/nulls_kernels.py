@@ -6,7 +6,7 @@ word, in a cycle, so a word that is in one family is its own twin.
 
 import numpy as np
 
-from hipace_utils.evaluation.kernels import compiled
+from hipace_utils.compiling import compiled
 
 _RANDOM_TRIES = 50
 _FRESH_STARTS = 20

@@ -1,0 +1,116 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hipace_utils.dictionaries import kernels, sparse
+from hipace_utils.dictionaries.conditioning import Conditioning
+from hipace_utils.dictionaries.optimiser import Adam
+from hipace_utils.dictionaries.sparse import sparse_decode, sparse_encode
+
+
+@pytest.fixture
+def unrounded(monkeypatch):
+    monkeypatch.setattr(sparse, "has_int8", lambda: False)
+
+
+def dense_code(x, encoder, budget):
+    pre = x @ encoder.T
+    return (pre * (pre >= pre.topk(budget).values[:, -1:])).relu()
+
+
+@given(
+    st.integers(0, 99),
+    st.sampled_from([1, 16, 17, 100, 1000, 4099]),
+    st.integers(1, 100),
+    st.sampled_from([2, 50, 10**6]),
+    st.floats(-1, 1),
+)
+def test_the_compiled_top_k_equals_pytorch_s_with_ties_and_few_positives(
+    seed, width, budget, spread, shift
+):
+    torch.manual_seed(seed)
+    budget = min(budget, width)
+    scores = torch.randint(-spread, spread, (20, width), dtype=torch.int32) + int(shift * spread)
+    steps = torch.randint(1, 3, (width,)) / 8
+    values, indices = torch.zeros(20, budget), torch.zeros(20, budget, dtype=torch.int64)
+    kernels.keep_largest(scores, steps, values, indices)
+    expected = (scores * steps).topk(budget).values.relu()
+    assert torch.equal(values.sort(descending=True).values, expected)
+    spread_out = torch.zeros(20, width).scatter_add(1, indices, values)
+    assert torch.equal(spread_out, scores * steps * (spread_out > 0))
+
+
+def test_sparse_gradients_equal_dense_autograd(unrounded):
+    torch.manual_seed(0)
+    x = torch.randn(50, 16)
+    encoder, decoder = (torch.randn(512, 16, requires_grad=True) for _ in range(2))
+    ours = sparse_decode(sparse_encode(x, encoder, 4), decoder)
+    theirs = dense_code(x, encoder, 4) @ decoder
+    torch.testing.assert_close(ours, theirs)
+    gradients = [
+        torch.autograd.grad((y - x).square().sum(), [encoder, decoder]) for y in (ours, theirs)
+    ]
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-2)
+
+
+def test_the_rounded_encoder_finds_nearly_the_same_code(monkeypatch):
+    monkeypatch.setattr(sparse, "has_int8", lambda: True)
+    torch.manual_seed(0)
+    x, encoder = torch.randn(200, 256), torch.randn(2048, 256) * (0.5 + torch.rand(2048, 1))
+    code, exact = sparse_encode(x, encoder, 16), dense_code(x, encoder, 16)
+    rounded = torch.zeros(200, 2048).scatter(1, code.indices, code.values)
+    both = (rounded > 0) & (exact > 0)
+    assert both.sum() > 0.95 * 200 * 16
+    torch.testing.assert_close(rounded[both], exact[both], rtol=0.04, atol=0)
+
+
+@pytest.mark.parametrize("uses", [1, 3])
+def test_steps_from_terms_equal_pytorch_s_adam_on_dense_gradients(unrounded, uses):
+    torch.manual_seed(0)
+    ours = [torch.randn(shape, requires_grad=True) for shape in ((70, 9), (70, 9), 9)]
+    theirs = [weights.detach().clone().requires_grad_() for weights in ours]
+    rates = (0.01, 0.02, 0.03)
+    adam = Adam(dict(zip(ours, rates, strict=True)), ours[:2], (0.3, 0.99))
+    peer = torch.optim.Adam([{"params": [w]} for w in theirs], betas=(0.3, 0.99), eps=1e-12)
+    for step, x in enumerate(torch.randn(12, 20, 9), 1):
+        code = sparse_encode(x, ours[0], 3, adam.terms[ours[0]])
+        decoded = sum(sparse_decode(code, ours[1], adam.terms[ours[1]]) for _ in range(uses))
+        (decoded + ours[2] - x).square().sum().backward()
+        adam.step(1 / step)
+        (uses * dense_code(x, theirs[0], 3) @ theirs[1] + theirs[2] - x).square().sum().backward()
+        for group, rate in zip(peer.param_groups, rates, strict=True):
+            group["lr"] = rate / step
+        peer.step()
+        peer.zero_grad()
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-4)
+
+
+def test_folded_weights_act_on_raw_activations_as_the_trained_ones_act_on_the_views():
+    torch.manual_seed(0)
+    x = torch.randn(500, 12) * torch.linspace(1, 2, 12).index_fill(0, torch.tensor(3), 30) + 5
+    conditioning = Conditioning(x, whitening=0.6, constant=1)
+    targets, inputs = conditioning.views(x)
+    variances = torch.linalg.eigvalsh(targets.T.cov()).numpy()
+    assert variances.sum() == pytest.approx(1, rel=1e-3)
+    assert variances[-1] == pytest.approx(variances[-2], rel=1e-3)
+
+    encoder, offset = torch.randn(7, inputs.shape[1]), torch.randn(12)
+    raw_encoder, decoder, centre, bias = conditioning.fold(encoder, targets - offset, offset)
+    torch.testing.assert_close(decoder + centre, x, rtol=0, atol=1e-3)
+    raw = (x - centre) @ raw_encoder.T + bias
+    torch.testing.assert_close(raw, inputs @ encoder.T, rtol=0, atol=0.05)
+
+
+def test_the_compiled_loops_keep_to_the_threads_that_pytorch_was_given():
+    script = (
+        "import numba, torch; from hipace_utils.dictionaries.sparse import sparse_encode;"
+        "sparse_encode(torch.ones(4, 4), torch.ones(4, 4), 1);"
+        "print(torch.get_num_threads(), numba.get_num_threads())"
+    )
+    env = {**os.environ, "OMP_NUM_THREADS": "1"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=env).split() == [b"1", b"1"]
