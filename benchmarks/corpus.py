@@ -5,6 +5,7 @@ from itertools import islice
 import torch
 
 from benchmarks.contest import Contest
+from hipace_utils.hardware import has_bfloat16
 from hipace_utils.model.corpus import TOLERANCE, corpus_activations, ordinary_tokens, relative_error
 from hipace_utils.model.info import Site, paper_model
 from hipace_utils.model.language_model import load_model
@@ -32,8 +33,11 @@ def contest() -> Contest:
         return cache[site.hook].float()
 
     probe = ids[:PEER_BATCH]
-    autocast_error = relative_error(peer(probe, "bfloat16 autocast"), peer(probe, "float32"))
-    precision = "bfloat16 autocast" if autocast_error < TOLERANCE else "float32"
+    precision, remark = "float32", "this processor has no bfloat16"
+    if has_bfloat16(model.device):
+        error = relative_error(peer(probe, "bfloat16 autocast"), peer(probe, "float32"))
+        precision = "bfloat16 autocast" if error < TOLERANCE else "float32"
+        remark = f"the peer under autocast is {error:.0%} off"
 
     def ours() -> torch.Tensor:
         batches = corpus_activations(model, contexts, [site], settings.batch_size)
@@ -46,7 +50,7 @@ def contest() -> Contest:
     def agree(first: torch.Tensor, second: torch.Tensor) -> str:
         error = float((first - second).norm() / second.norm())
         assert error < TOLERANCE
-        return f"{error:.2%} apart; the peer under autocast is {autocast_error:.0%} off"
+        return f"{error:.2%} apart; {remark}"
 
     work = f"{ids.numel():,} tokens, Pythia-160m layer {LAYER}"
     peer_name = f"TransformerLens run_with_cache, {precision}"

@@ -1,4 +1,4 @@
-"""Training against eai-sparsify: its trainer's step, under bfloat16 autocast, with fused Adam."""
+"""Training against eai-sparsify: its trainer's step, with fused Adam."""
 
 import torch
 from sparsify import SparseCoder, SparseCoderConfig
@@ -19,7 +19,7 @@ def theirs() -> training.Reconstruct:
     schedule = training.warm_up_and_decay(optimiser, len(batches))
     for x in batches:
         coder.set_decoder_norm_to_unit_norm()
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=training.BFLOAT16):
             fvu = coder(x).fvu
         fvu.backward()
         coder.remove_gradient_parallel_to_decoder_directions()
@@ -30,4 +30,4 @@ def theirs() -> training.Reconstruct:
 
 
 def contest() -> Contest:
-    return training.race("train_sparsify", "eai-sparsify, bfloat16 autocast", 2, theirs)
+    return training.race("train_sparsify", "eai-sparsify", 2, theirs)

@@ -18,6 +18,7 @@ from benchmarks.contest import Contest
 from hipace_utils.dictionaries.recipe import Recipe
 from hipace_utils.dictionaries.scratch import ScratchActivations
 from hipace_utils.dictionaries.training import train
+from hipace_utils.hardware import has_bfloat16
 from hipace_utils.model.info import Site, paper_model
 from hipace_utils.settings import Settings
 from hipace_utils.steps.samples import samples
@@ -26,6 +27,9 @@ from hipace_utils.steps.training import capture_training_data
 TOKENS = 400_000
 RECIPE = Recipe()
 LADDER = range(10_000, TOKENS + 1, 10_000)
+
+BFLOAT16 = has_bfloat16(torch.device("cpu"))
+"""Whether the peers train under autocast. Without the hardware, float32 is their faster setting."""
 
 Reconstruct = Callable[[Tensor], Tensor]
 
@@ -83,4 +87,5 @@ def race(case: str, peer: str, target: float, theirs: Callable[[], Reconstruct])
         return f"FVU {our_fvu:.4f} after {tokens:,} tokens; the peer's is {their_fvu:.4f}"
 
     work = f"{RECIPE.width:,} latents, budget {RECIPE.budget}, Pythia-160m layer 6"
+    peer += ", bfloat16 autocast" if BFLOAT16 else ", float32"
     return Contest(case, peer, target, lambda: _train_ours(tokens), theirs, agree, work)

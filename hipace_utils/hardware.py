@@ -48,9 +48,24 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def has_int8() -> bool:
-    """Whether the processor multiplies 8-bit integers in hardware."""
-    return torch.cpu._is_vnni_supported()
+def integer_limit() -> int:
+    """The largest size of an input to `integer_product`, or 0 if float32 is faster here.
+
+    AVX2 without VNNI adds pairs of products in 16 bits, which leaves 7 bits for the input.
+    """
+    return 127 if torch.cpu._is_vnni_supported() else 63 * torch.cpu._is_avx2_supported()
+
+
+def integer_product(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    """`x @ weight.T` for int8 tensors, as a function of `x`."""
+    if torch.cpu._is_vnni_supported():
+        return lambda x: torch._int_mm(x, weight.T)
+    packed, zero = torch.ops.onednn.qlinear_prepack(weight, None), 64
+    unscaled = torch.ones(len(weight)), torch.zeros(len(weight), dtype=torch.int64)
+    as_floats: tuple[Any, ...] = 1.0, 0, torch.float32, "none", [], ""
+    return lambda x: torch.ops.onednn.qlinear_pointwise(
+        (x + zero).view(torch.uint8), 1.0, zero, packed, *unscaled, None, *as_floats
+    )
 
 
 class FastProducts(TorchFunctionMode):

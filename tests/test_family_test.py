@@ -94,9 +94,6 @@ def test_a_quick_run_never_scores_the_verbs():
 def test_the_record_was_made_under_the_sections_that_the_lock_still_holds():
     record, scores = first_scores()
     assert cache.digest(record["section_hashes"]) == record["lock_hash"]
-    changed = {
-        name for name, _ in record["section_hashes"].items() - lock.current()["hashes"].items()
-    }
-    assert changed == {"recipe"} == set(lock.current()["amendments"][-1]["sections"])
+    assert record["section_hashes"].items() <= lock.current()["hashes"].items()
     assert list(scores) == lock.section("confirmation")["layers"]
     assert all(f"AUC less {WORDS}" in measures for measures in scores.values())

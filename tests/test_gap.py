@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
 from hipace_utils.dictionaries.controls import COVARIANCE, TOKENS, control_atoms
 from hipace_utils.dictionaries.dictionary import unit
+from hipace_utils.evaluation import gap_on_device
 from hipace_utils.evaluation.consensus import consensus, residual_share, strongest_latents
 from hipace_utils.evaluation.gap import parent_directions, score
 from hipace_utils.evaluation.layout import Layout
@@ -45,6 +47,20 @@ def test_the_fast_score_equals_the_definition(seed, sizes, estimator):
         assert directions[f] == pytest.approx(v, abs=1e-5)
         assert scores.lambda_c[f] == pytest.approx(threshold, rel=1e-6)
         assert scores.gap[f] == pytest.approx(gap, abs=1e-5)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_the_search_for_a_gpu_scores_draws_as_the_compiled_one_does(estimator, monkeypatch):
+    monkeypatch.setattr(gap_on_device, "_ROWS_AT_ONCE", 20)
+    rng = np.random.default_rng(0)
+    vectors = (1 + rng.normal(size=(60, 24))).astype(np.float32)
+    atoms = unit(rng.normal(size=(2500, 24)))
+    layout = Layout(np.arange(40), np.array([4, 25, 4, 7]), np.arange(56, 60))
+    draws = np.array([rng.permutation(40) for _ in range(9)])
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    on_device = score(vectors, atoms, layout, estimator, draws, device)
+    compiled = score(vectors, atoms, layout, estimator, draws)
+    assert np.array(on_device) == pytest.approx(np.array(compiled), abs=1e-5)
 
 
 def test_a_planted_family_gives_back_its_alpha_and_the_sign_of_its_gap():

@@ -11,11 +11,13 @@ from hipace_utils.dictionaries import kernels, sparse
 from hipace_utils.dictionaries.conditioning import Conditioning
 from hipace_utils.dictionaries.optimiser import Adam
 from hipace_utils.dictionaries.sparse import sparse_decode, sparse_encode
+from hipace_utils.hardware import integer_limit, integer_product
 
 
-@pytest.fixture
-def unrounded(monkeypatch):
-    monkeypatch.setattr(sparse, "has_int8", lambda: False)
+@pytest.fixture(params=["compiled", "as on a GPU"])
+def unrounded(monkeypatch, request):
+    monkeypatch.setattr(kernels, "suit", lambda x: request.param == "compiled")
+    monkeypatch.setattr(sparse, "integer_limit", lambda: 0)
 
 
 def dense_code(x, encoder, budget):
@@ -58,8 +60,18 @@ def test_sparse_gradients_equal_dense_autograd(unrounded):
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-2)
 
 
-def test_the_rounded_encoder_finds_nearly_the_same_code(monkeypatch):
-    monkeypatch.setattr(sparse, "has_int8", lambda: True)
+@pytest.mark.skipif(not integer_limit(), reason="this processor trains in float32")
+@pytest.mark.parametrize("shape", [(1, 1, 1), (33, 784, 100), (128, 19, 257)])
+def test_the_integer_product_is_exact_up_to_its_limit(shape):
+    torch.manual_seed(0)
+    rows, size, width = shape
+    x = (torch.randint(-1, 2, (rows, size)) * integer_limit()).to(torch.int8)
+    weight = (torch.randint(-1, 2, (width, size)) * 127).to(torch.int8)
+    x[0], weight[0] = integer_limit(), 127
+    assert torch.equal(integer_product(weight)(x).double(), x.double() @ weight.double().T)
+
+
+def test_the_rounded_encoder_finds_nearly_the_same_code():
     torch.manual_seed(0)
     x, encoder = torch.randn(200, 256), torch.randn(2048, 256) * (0.5 + torch.rand(2048, 1))
     code, exact = sparse_encode(x, encoder, 16), dense_code(x, encoder, 16)
@@ -78,8 +90,8 @@ def test_steps_from_terms_equal_pytorch_s_adam_on_dense_gradients(unrounded, use
     adam = Adam(dict(zip(ours, rates, strict=True)), ours[:2], (0.3, 0.99))
     peer = torch.optim.Adam([{"params": [w]} for w in theirs], betas=(0.3, 0.99), eps=1e-12)
     for step, x in enumerate(torch.randn(12, 20, 9), 1):
-        code = sparse_encode(x, ours[0], 3, adam.terms[ours[0]])
-        decoded = sum(sparse_decode(code, ours[1], adam.terms[ours[1]]) for _ in range(uses))
+        code = sparse_encode(x, ours[0], 3, adam.terms.get(ours[0]))
+        decoded = sum(sparse_decode(code, ours[1], adam.terms.get(ours[1])) for _ in range(uses))
         (decoded + ours[2] - x).square().sum().backward()
         adam.step(1 / step)
         (uses * dense_code(x, theirs[0], 3) @ theirs[1] + theirs[2] - x).square().sum().backward()
@@ -93,7 +105,7 @@ def test_steps_from_terms_equal_pytorch_s_adam_on_dense_gradients(unrounded, use
 def test_folded_weights_act_on_raw_activations_as_the_trained_ones_act_on_the_views():
     torch.manual_seed(0)
     x = torch.randn(500, 12) * torch.linspace(1, 2, 12).index_fill(0, torch.tensor(3), 30) + 5
-    conditioning = Conditioning(x, whitening=0.6, constant=1)
+    conditioning = Conditioning(x, whitening=0.75)
     targets, inputs = conditioning.views(x)
     variances = torch.linalg.eigvalsh(targets.T.cov()).numpy()
     assert variances.sum() == pytest.approx(1, rel=1e-3)

@@ -17,11 +17,10 @@ class Conditioning:
     out the other components, which speeds up the encoder's learning, and has constant columns that
     stand in for the encoder's bias. Both fold into the weights.
 
-    `whitening` runs from 0, where the input view is the target view, to 1, fully white. Each
-    constant column holds `constant / sqrt(d)`.
+    `whitening` runs from 0, where the input view is the target view, to 1, fully white.
     """
 
-    def __init__(self, sample: Tensor, whitening: float, constant: float) -> None:
+    def __init__(self, sample: Tensor, whitening: float) -> None:
         self.mean = sample.mean(0)
         centred = (sample - self.mean).T.contiguous()
         covariance = fast_linear(centred, centred) / (len(sample) - 1)
@@ -38,7 +37,7 @@ class Conditioning:
         self._gain, self._largest_gain = gains(shrunk)[-2:].tolist()
         evened = ((axes * gains(shrunk ** (1 - whitening))) @ axes.T).to(sample)
         self._to_input = torch.nn.Parameter(evened, requires_grad=False)
-        self._constant = constant * len(self.mean) ** -0.5
+        self._constant = 0.3 * len(self.mean) ** -0.5
         self._products = FastProducts(rounded=True)
 
     def _target_view(self, x: Tensor, power: int = 1) -> Tensor:
@@ -62,9 +61,6 @@ class Conditioning:
         """Unit encoder rows with no bias, each the input that one of the `atoms` stands for."""
         matched = fast_linear(self._target_view(atoms, -1), self._to_input)
         return pad(normalize(matched), (0, _CONSTANT_COLUMNS))
-
-    def set_bias(self, encoder: Tensor, bias: float) -> None:
-        encoder[:, -_CONSTANT_COLUMNS:] = bias / (_CONSTANT_COLUMNS * self._constant)
 
     def fold(self, encoder: Tensor, decoder: Tensor, offset: Tensor) -> tuple[Tensor, ...]:
         """Encoder, decoder, decoder bias and encoder bias that act on raw activations."""

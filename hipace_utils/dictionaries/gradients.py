@@ -16,10 +16,18 @@ class Terms(NamedTuple):
     scales: Tensor
     indices: Tensor
 
+    @staticmethod
+    def joined(parts: "list[Terms]") -> "Terms":
+        return parts[0] if len(parts) == 1 else Terms(*map(torch.cat, zip(*parts, strict=True)))
+
     def by_latent(self, width: int) -> tuple[Tensor, Tensor, Tensor]:
         """The samples and scales in order of latent, and the `width + 1` edges between latents."""
-        found = kernels.order_by_latent(self.indices.flatten().cpu().numpy(), width)
-        order, edges = (torch.from_numpy(part).to(self.rows.device) for part in found)
+        latents = self.indices.flatten()
+        if kernels.suit(latents):
+            order, edges = map(torch.from_numpy, kernels.order_by_latent(latents.numpy(), width))
+        else:
+            latents, order = latents.sort(stable=True)
+            edges = torch.searchsorted(latents, torch.arange(width + 1, device=latents.device))
         return order // self.indices.shape[-1], self.scales.flatten().take(order), edges
 
     def summed(self, width: int) -> Tensor:

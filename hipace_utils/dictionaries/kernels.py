@@ -20,6 +20,11 @@ _ROWS_A_TASK = 16
 _TINY = np.float32(1e-30)
 
 
+def suit(x: Tensor) -> bool:
+    """Whether these loops can run on `x`. Elsewhere, PyTorch's own operations are quick."""
+    return x.is_cpu
+
+
 def _on_tensors(function: Callable[..., None]) -> Callable[..., None]:
     """Compile a loop over arrays into one over tensors, which uses as many threads as PyTorch."""
     kernel: Any = compiled(function, parallel=True)
@@ -43,11 +48,11 @@ def _largest_size(values: np.ndarray) -> np.float32:
 
 
 @_on_tensors
-def round_rows(x: np.ndarray, whole: np.ndarray, steps: np.ndarray) -> None:
-    """Write each row of `x` as its entry of `steps` times its 8-bit row of `whole`."""
+def round_rows(x: np.ndarray, whole: np.ndarray, steps: np.ndarray, limit: np.ndarray) -> None:
+    """Write each row of `x` as its entry of `steps` times a row of `whole`, within `limit[0]`."""
     for row in prange(len(x)):
         source, target = x[row], whole[row]
-        scale = np.float32(127) / (_largest_size(source) + _TINY)
+        scale = limit[0] / (_largest_size(source) + _TINY)
         steps[row] = 1 / scale
         for axis in range(len(source)):
             target[axis] = np.int32(np.rint(source[axis] * scale))
@@ -155,6 +160,19 @@ def order_by_latent(latents: np.ndarray, width: int) -> tuple[np.ndarray, np.nda
     return order, edges[:-1]
 
 
+@compiled
+def _sum_terms(rows: np.ndarray, samples: np.ndarray, scales: np.ndarray, out: np.ndarray) -> None:
+    """`scales @ rows[samples]`, two terms at a time so that their waits for memory overlap."""
+    for axis in range(len(out)):
+        out[axis] = 0
+    for first in range(0, len(samples), 2):
+        second = min(first + 1, len(samples) - 1)
+        a, u = rows[samples[first]], scales[first]
+        b, v = rows[samples[second]], scales[second] * (second > first)
+        for axis in range(len(out)):
+            out[axis] += u * a[axis] + v * b[axis]
+
+
 @_on_tensors
 def adam_from_terms(
     weights: np.ndarray,
@@ -175,12 +193,8 @@ def adam_from_terms(
         one = np.float32(1)
         gradient = np.empty(size, np.float32)
         for latent in range(task * _ROWS_A_TASK, min(width, (task + 1) * _ROWS_A_TASK)):
-            for axis in range(size):
-                gradient[axis] = 0
-            for term in range(edges[latent], edges[latent + 1]):
-                source, scale = rows[samples[term]], scales[term]
-                for axis in range(size):
-                    gradient[axis] += scale * source[axis]
+            start, end = edges[latent], edges[latent + 1]
+            _sum_terms(rows, samples[start:end], scales[start:end], gradient)
             weight, mean, square = weights[latent], moments[latent, 0], moments[latent, 1]
             for axis in range(size):
                 slope = gradient[axis]

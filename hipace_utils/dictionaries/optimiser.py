@@ -23,7 +23,9 @@ class Adam:
         self, rates: Mapping[Tensor, float], sparse: Iterable[Tensor], betas: tuple[float, float]
     ) -> None:
         self._rates, self._betas, self._steps = rates, betas, 0
-        self.terms: dict[Tensor, list[Terms]] = {w: [] for w in sparse if w.is_cpu and w in rates}
+        self.terms: dict[Tensor, list[Terms]] = {
+            weights: [] for weights in sparse if kernels.suit(weights) and weights in rates
+        }
         self._moments = {w: w.new_zeros(len(w), 2, w.shape[1]) for w in self.terms}
         groups = [{"params": [weights]} for weights in rates if weights not in self.terms]
         self._dense = torch.optim.Adam(groups, betas=betas, eps=_EPSILON, fused=True)
@@ -39,9 +41,7 @@ class Adam:
         of_mean, of_square = (1 - beta**self._steps for beta in self._betas)
         root = math.sqrt(of_square)
         for weights, parts in self.terms.items():
-            terms = (
-                parts[0] if len(parts) == 1 else Terms(*map(torch.cat, zip(*parts, strict=True)))
-            )
+            terms = Terms.joined(parts)
             rate = share * self._rates[weights] * root / of_mean
             constants = torch.tensor([rate, *self._betas, _EPSILON * root])
             ordered = terms.by_latent(len(weights))

@@ -66,14 +66,9 @@ def _archetypal_decoder(targets: Tensor, width: int, rate: float) -> Decoder:
 def _start_encoder(
     conditioning: Conditioning, atoms: Tensor, sample: Tensor, budget: int
 ) -> tuple[Tensor, float]:
-    """An encoder that matches the atoms, and the one gain that brings its code to the right size.
-
-    Its bias starts below 0, which favours a sample's strongest latents: they overlap at first.
-    """
+    """An encoder that matches the atoms, and the one gain that brings its code to size."""
     targets, inputs = conditioning.views(sample)
     encoder = conditioning.matched_encoder(atoms)
-    weakest = float(sparse_encode(inputs, encoder, budget).values.amin(-1).mean())
-    conditioning.set_bias(encoder, -_RULES["start_bias"] * weakest)
     guess = sparse_decode(sparse_encode(inputs, encoder, budget), atoms)
     return Parameter(encoder), float((guess * targets).sum() / guess.square().sum())
 
@@ -83,11 +78,11 @@ def train(data: ScratchActivations, recipe: Recipe, device: torch.device, label:
     rng = np.random.default_rng(recipe.seed)
     rows = min(data.rows, max(_SAMPLE_ROWS, recipe.width))
     sample = next(data.batches(rows, rng)).to(device, torch.float32)
-    conditioning = Conditioning(sample, _RULES["whitening"], _RULES["constant_times_root_d"])
+    conditioning = Conditioning(sample, _RULES["whitening"])
     # Adam moves every entry by about the rate, and a unit atom's entries scale as 1/sqrt(d).
     rate = _RULES["rate_times_root_d"] / math.sqrt(data.d_model)
     start = _archetypal_decoder if recipe.architecture == "archetypal" else _free_decoder
-    atoms, rates = start(conditioning.targets(sample), recipe.width, _RULES["decoder_pace"] * rate)
+    atoms, rates = start(conditioning.targets(sample), recipe.width, rate)
     encoder, gain = _start_encoder(conditioning, atoms(), sample[-2048:], recipe.budget)
     offset = Parameter(torch.zeros_like(conditioning.mean))
     del sample

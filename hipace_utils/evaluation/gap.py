@@ -13,13 +13,19 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 from hipace_utils.evaluation.layout import Layout
 from hipace_utils.settings import Estimator
 from hipace_utils.theory import critical_penalty
+
+if TYPE_CHECKING:
+    import torch
+
+Gpu: TypeAlias = "torch.device | None"
+"""Where to search the atoms with PyTorch. None uses the compiled loops, which suit a CPU."""
 
 _PROJECTIONS_AT_ONCE = 2**18
 _DRAWS_WORTH_THREADS = 100
@@ -116,29 +122,41 @@ def winning_atoms(directions: np.ndarray, atoms: np.ndarray) -> np.ndarray:
     return np.concatenate([(part @ atoms.T).argmax(1) for part in parts])
 
 
+def _largest_products(
+    vectors: np.ndarray, atoms: np.ndarray, groups: list[_Groups], device: Gpu, threaded: bool
+) -> list[np.ndarray]:
+    mixes = [(group.rows, group.weights, group.along) for group in groups]
+    if device is not None:
+        from hipace_utils.evaluation.gap_on_device import largest_products
+
+        return largest_products(vectors, atoms, mixes, device)
+    from hipace_utils.evaluation.kernels import raise_maxima
+
+    maxima = [np.full(g.rows.shape, np.finfo(np.float32).min, dtype=np.float32) for g in groups]
+    block = 256 * max(1, _PROJECTIONS_AT_ONCE // (256 * len(vectors)))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        each = pool.map if threaded else map
+        for start in range(0, len(atoms), block):
+            projections = vectors @ atoms[start : start + block].astype(np.float32, copy=False).T
+            list(each(partial(raise_maxima, projections), *zip(*mixes, strict=True), maxima))
+    return maxima
+
+
 def score(
     vectors: np.ndarray,
     atoms: np.ndarray,
     layout: Layout,
     estimator: Estimator,
     draws: np.ndarray | None = None,
+    device: Gpu = None,
 ) -> Scores:
     """Score each family against unit `atoms`.
 
     With `draws` [draw, child], score each of those rows in place of `layout.children`.
     """
-    from hipace_utils.evaluation.kernels import raise_maxima
-
     vectors, layout, chosen = _in_use(vectors, layout, draws)
     groups = list(_groups(vectors, layout, chosen, estimator))
-    maxima = [np.full(g.rows.shape, np.finfo(np.float32).min, dtype=np.float32) for g in groups]
-    block = 256 * max(1, _PROJECTIONS_AT_ONCE // (256 * len(vectors)))
-    mixes = list(zip(*((g.rows, g.weights, g.along) for g in groups), strict=True))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        each = map if len(chosen) < _DRAWS_WORTH_THREADS else pool.map
-        for start in range(0, len(atoms), block):
-            projections = vectors @ atoms[start : start + block].astype(np.float32, copy=False).T
-            list(each(partial(raise_maxima, projections), *mixes, maxima))
+    maxima = _largest_products(vectors, atoms, groups, device, len(chosen) >= _DRAWS_WORTH_THREADS)
 
     alpha, parent_cos, child_cos = np.empty((3, len(chosen), len(layout.sizes)))
     for group, best in zip(groups, maxima, strict=True):

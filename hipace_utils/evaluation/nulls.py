@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from hipace_utils.errors import HipaceError
-from hipace_utils.evaluation.gap import score
+from hipace_utils.evaluation.gap import Gpu, score
 from hipace_utils.evaluation.layout import Layout
 from hipace_utils.settings import Estimator
 from hipace_utils.stats import lower_tail_p, spearman
@@ -75,13 +75,14 @@ def null_statistics(
     layout: Layout,
     estimator: Estimator,
     draws: Iterable[np.ndarray],
+    device: Gpu = None,
 ) -> SiblingNulls:
     """Score the real families and each draw, a batch at a time, keeping two numbers a draw."""
     real = score(vectors, atoms, layout, estimator)
     at_once = int(np.clip(_CHILDREN_AT_ONCE // len(layout.children), 100, 500))
     fixed, recomputed, remaining = [], [], iter(draws)
     while batch := list(islice(remaining, at_once)):
-        null = score(vectors, atoms, layout, estimator, np.array(batch, dtype=np.int32))
+        null = score(vectors, atoms, layout, estimator, np.array(batch, dtype=np.int32), device)
         fixed.append(spearman(real.lambda_c, null.gap, layout.sizes))
         recomputed.append(spearman(null.lambda_c, null.gap, layout.sizes))
     observed = float(spearman(real.lambda_c, real.gap, layout.sizes))

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
@@ -13,12 +12,13 @@ import pandas as pd
 from hipace_utils import cache
 from hipace_utils.dictionaries.dictionary import Dictionary
 from hipace_utils.evaluation.matching import Matching, match
-from hipace_utils.evaluation.nulls import SiblingNulls, null_statistics
+from hipace_utils.evaluation.nulls import SiblingNulls
 from hipace_utils.families import wordnet
 from hipace_utils.families.family import Family
 from hipace_utils.model.text import Corpus
 from hipace_utils.progress import progress
 from hipace_utils.settings import Estimator, Settings
+from hipace_utils.steps.nulls import scored_draws
 from hipace_utils.steps.words import WordVectors
 
 _COUNTED_PIECES = 200_000
@@ -63,8 +63,7 @@ def matched_null(
         draws = progress(
             matched.draws(settings.draws, settings.seed), "Matched null", settings.draws
         )
-        atoms = dictionary.atoms
-        return asdict(null_statistics(vectors.mean, atoms, matched.layout, estimator, draws))
+        return scored_draws(dictionary, vectors, matched.layout, estimator, draws, settings)
 
     groups = [matched.layout, matched.substitutes]
     key = [dictionary.id, vectors.id, groups, estimator, settings.draws, settings.seed]

@@ -77,6 +77,6 @@ def _train(jobs: list[Job], settings: Settings) -> Iterator[cache.Writer]:
 def trained_dictionaries(jobs: Sequence[Job], settings: Settings) -> list[Dictionary]:
     """One dictionary for each site and recipe. The jobs share a model and a number of tokens."""
     key = [Corpus(settings.corpus).key, lock.section("recipe"), settings.dtype]
-    entries = {job: cache.Entry("dictionaries", 2, [job, key]) for job in jobs}
+    entries = {job: cache.Entry("dictionaries", 1, [job, key]) for job in jobs}
     folders = cache.fill(entries, partial(_train, settings=settings))
     return [open_stored(folders[job], "local") for job in jobs]
