@@ -14,8 +14,8 @@ def _values(results: tuple[Result, ...], field: str = "value") -> str:
 def _boundary(theorem: Result, onset: Result, trained: Result) -> tuple[str, str]:
     exact = theorem.verdict == onset.verdict == "reproduced"
     return (
-        f"The boundary {'is' if exact else 'is not'} exact for the paper's two codes.",
-        f"Trained toy SAEs cross over near it in {number(trained.value)} of 16 settings, where the "
+        f"The boundary between parent and children {'is' if exact else 'is not'} exact in theory.",
+        f"Trained toy SAEs switch near it in {number(trained.value)} of 16 settings, where the "
         f"paper has {number(trained.paper)}.",
     )
 
@@ -33,7 +33,8 @@ def _gap(*cells: Result) -> tuple[str, str]:
         lead = "The paper's correlations appear, but also with dictionaries that learned nothing."
     return (
         lead,
-        f"On unseen families we get {_values(cells)}; the paper has {_values(cells, 'paper')}.",
+        "They link a family's boundary to how well one atom fits it. On unseen families we get "
+        f"{_values(cells)}; the paper has {_values(cells, 'paper')}.",
     )
 
 
@@ -41,7 +42,7 @@ def _steering(added: Result, subtracted: Result) -> tuple[str, str]:
     steers = all(r.verdict == "reproduced" and r.survives for r in (added, subtracted))
     return (
         f"A family's direction {'does' if steers else 'does not reliably'} steer the model.",
-        "Adding and subtracting it move the parent's logit margin by "
+        "Adding and subtracting it move the parent word's lead, in logits, by "
         f"{_values((added, subtracted))}. That is a fact about the model: no SAE is involved.",
     )
 
@@ -50,8 +51,9 @@ def _family_atoms(auc: Result) -> tuple[str, str]:
     beaten = sum(control.survives for control in auc.controls)
     return (
         f"We find {'' if auc.survives else 'no '}evidence that most families have an atom.",
-        f"A family's latent finds unseen siblings with AUC {number(auc.value)}, which reliably "
-        f"beats {beaten} of {len(auc.controls)} dictionaries that have none.",
+        f"A latent picked on half of a family finds the other half with AUC {number(auc.value)} "
+        f"(chance is 0.5). That reliably beats {beaten} of {len(auc.controls)} dictionaries "
+        "with no family atoms.",
     )
 
 
