@@ -100,7 +100,7 @@ class FastProducts(TorchFunctionMode):
             and x.dtype == weight.dtype == torch.float32
             and not x.is_sparse
             and not torch.is_grad_enabled()
-            and (self._rounds(x) or _has_onednn(x))
+            and (self._rounds(x) or _prefers_onednn(x))
         )
 
     def _rounds(self, x: Tensor) -> bool:
@@ -122,12 +122,13 @@ class FastProducts(TorchFunctionMode):
         return product if bias is None else product.add_(bias)
 
 
-def _has_onednn(x: Tensor) -> bool:
-    return x.is_cpu and torch.backends.mkldnn.is_available()
+def _prefers_onednn(x: Tensor) -> bool:
+    """MKL leaves AMD's AVX-512 unused. On AVX2 it is the faster of the two."""
+    return x.is_cpu and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_supported()
 
 
 def fast_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias`, with no gradient. A CPU uses oneDNN, since MKL is slow on AMD's."""
-    if not _has_onednn(x):
+    """`x @ weight.T + bias`, with no gradient."""
+    if not _prefers_onednn(x):
         return functional.linear(x, weight, bias)
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
