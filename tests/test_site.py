@@ -6,6 +6,8 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
+from hipace_utils import sources
+from hipace_utils.report.executed import cell_sources
 from hipace_utils.report.handout import chromium
 
 pytestmark = pytest.mark.site
@@ -65,6 +67,14 @@ def test_a_page_has_live_charts_typeset_maths_and_whole_links(visit, name):
             assert not parts.fragment or f'id="{unquote(parts.fragment)}"' in target.read_text(), (
                 link
             )
+
+
+@pytest.mark.parametrize("chapter", sources.CHAPTERS)
+def test_a_chapters_download_is_the_notebook_that_the_build_runs(chapter):
+    assert f'href="_sources/{chapter}.ipynb"' in (SITE / f"{chapter}.html").read_text()
+    download = SITE / "_sources" / f"{chapter}.ipynb"
+    assert cell_sources(download) == cell_sources(sources.notebook_path(chapter))
+    assert "injected-parameters" not in download.read_text()
 
 
 def test_a_slider_changes_the_front_pages_figure(visit):
