@@ -14,7 +14,7 @@ def _values(results: tuple[Result, ...], field: str = "value") -> str:
 def _boundary(theorem: Result, onset: Result, trained: Result) -> tuple[str, str]:
     exact = theorem.verdict == onset.verdict == "reproduced"
     return (
-        f"The boundary {'is' if exact else 'is not'} exact for one parent against all its children.",
+        f"The boundary {'is' if exact else 'is not'} exact for one parent against its children.",
         f"Trained toy SAEs switch near it in {number(trained.value)} of 16 settings, where the "
         f"paper has {number(trained.paper)}.",
     )
