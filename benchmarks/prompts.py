@@ -40,7 +40,7 @@ def contest() -> Contest:
     def agree(first: np.ndarray, second: np.ndarray) -> str:
         error = (np.linalg.norm(first - second, axis=-1) / np.linalg.norm(second, axis=-1)).max()
         statement = f"largest relative error {error:.0e}"
-        assert error < 3e-4, statement  # either side can be nearly 1e-4 from a float64 pass
+        assert error < 1e-4, statement
         return statement
 
     work = f"{len(words)} words in {len(templates)} templates, Pythia-160m layer {LAYER}"

@@ -88,6 +88,7 @@ def test_steps_from_terms_equal_pytorch_s_adam_on_dense_gradients(unrounded, use
     theirs = [weights.detach().clone().requires_grad_() for weights in ours]
     rates = (0.01, 0.02, 0.03)
     adam = Adam(dict(zip(ours, rates, strict=True)), ours[:2], (0.3, 0.99))
+    assert len(adam.terms) == (2 if kernels.suit(ours[0]) else 0)
     peer = torch.optim.Adam([{"params": [w]} for w in theirs], betas=(0.3, 0.99), eps=1e-12)
     for step, x in enumerate(torch.randn(12, 20, 9), 1):
         code = sparse_encode(x, ours[0], 3, adam.terms.get(ours[0]))

@@ -59,25 +59,26 @@ class _Encode(torch.autograd.Function):
         return None, _gradient(ctx, Terms(x, gradients[0] * (values > 0), indices)), None, None
 
 
-class _Decode(torch.autograd.Function):
+def _weighted_sum(values: Tensor, indices: Tensor, atoms: Tensor) -> Tensor:
+    return embedding_bag(indices, atoms, mode="sum", per_sample_weights=values)
+
+
+class _CpuDecode(torch.autograd.Function):
+    """`_weighted_sum`, with both gradients several times as fast as PyTorch's on a CPU."""
+
     @staticmethod
     def forward(
         ctx: Any, values: Tensor, indices: Tensor, atoms: Tensor, collected: Collected
     ) -> Any:
         ctx.save_for_backward(values, indices, atoms)
         ctx.width, ctx.collected = len(atoms), collected
-        return embedding_bag(
-            indices, atoms.detach(), mode="sum", per_sample_weights=values.detach()
-        )
+        return _weighted_sum(values.detach(), indices, atoms.detach())
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         values, indices, atoms = ctx.saved_tensors
         gradient, to_values = gradients[0].contiguous(), torch.empty_like(values)
-        if kernels.suit(atoms):
-            kernels.chosen_products(gradient, atoms, indices, to_values)
-        else:
-            to_values = torch.einsum("skd,sd->sk", atoms[indices], gradient)
+        kernels.chosen_products(gradient, atoms, indices, to_values)
         return to_values, None, _gradient(ctx, Terms(gradient, values, indices)), None
 
 
@@ -92,5 +93,7 @@ def sparse_encode(x: Tensor, encoder: Tensor, budget: int, collected: Collected 
 
 def sparse_decode(code: Code, atoms: Tensor, collected: Collected = None) -> Tensor:
     """Each sample's active `atoms` [latent, d], weighted and summed."""
-    decoded: Tensor = _Decode.apply(*code, atoms, collected)
+    if not kernels.suit(atoms):
+        return _weighted_sum(*code, atoms)
+    decoded: Tensor = _CpuDecode.apply(*code, atoms, collected)
     return decoded
