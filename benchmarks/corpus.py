@@ -6,10 +6,10 @@ import torch
 
 from benchmarks.contest import Contest
 from hipace_utils.hardware import has_bfloat16
-from hipace_utils.model.corpus import TOLERANCE, corpus_activations, ordinary_tokens, relative_error
+from hipace_utils.model.loading import TOLERANCE, corpus_activations, ordinary_tokens, relative_error
 from hipace_utils.model.info import Site, paper_model
-from hipace_utils.model.language_model import load_model
-from hipace_utils.model.text import Corpus
+from hipace_utils.model.loading import load_model
+from hipace_utils.model.corpus import Corpus
 from hipace_utils.settings import Settings
 
 LAYER = 9

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from benchmarks.contest import Contest
-from hipace_utils.dictionaries.dictionary import unit
+from hipace_utils.stats import unit
 from hipace_utils.model.info import Site, paper_model
-from hipace_utils.model.injection import LOGIT_TOLERANCE, Injector
-from hipace_utils.model.language_model import load_model
+from hipace_utils.model.steering import LOGIT_TOLERANCE, Injector
+from hipace_utils.model.loading import load_model
 from hipace_utils.settings import Settings, validated
-from hipace_utils.steps.families import noun_families
+from hipace_utils.builtin import noun_families
 from hipace_utils.steps.injection import PROMPT, STRENGTH
 
 PROMPTS, VARIANTS, LAYER = 32, 16, 6

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from benchmarks.contest import Contest
-from hipace_utils.dictionaries.dictionary import unit
-from hipace_utils.evaluation.gap import score
-from hipace_utils.evaluation.layout import Layout
-from hipace_utils.evaluation.nulls import shuffled
+from hipace_utils.stats import unit
+from hipace_utils.metrics.gap import score
+from hipace_utils.families.family import Layout
+from hipace_utils.metrics.nulls import shuffled
 from hipace_utils.families.family import vocabulary
-from hipace_utils.steps.families import in_split, locked_families
+from hipace_utils.builtin import in_split, locked_families
 
 DRAWS, ATOMS, D_MODEL = 500, 32_768, 768
 

@@ -6,10 +6,10 @@ import torch
 from benchmarks.contest import Contest
 from hipace_utils.families.family import vocabulary
 from hipace_utils.model.info import Site, paper_model
-from hipace_utils.model.language_model import load_model
+from hipace_utils.model.loading import load_model
 from hipace_utils.model.prompts import word_activations
 from hipace_utils.settings import Settings
-from hipace_utils.steps.families import in_split, noun_families, noun_templates
+from hipace_utils.builtin import in_split, noun_families, noun_templates
 
 LAYER = 6
 PEER_BATCH = 128

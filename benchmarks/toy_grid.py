@@ -5,9 +5,9 @@ import torch
 from sae_lens import TopKTrainingSAE, TopKTrainingSAEConfig
 
 from benchmarks.contest import Contest
-from hipace_utils.synthetic.generator import grid
-from hipace_utils.synthetic.runs import BETAS, Recipe, Run
-from hipace_utils.synthetic.trainer import train
+from hipace_utils.toy.generator import grid
+from hipace_utils.toy.runs import BETAS, Recipe, Run
+from hipace_utils.toy.trainer import train
 
 STEPS = 250
 

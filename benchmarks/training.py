@@ -15,14 +15,14 @@ import torch
 from torch import Tensor
 
 from benchmarks.contest import Contest
-from hipace_utils.dictionaries.recipe import Recipe
-from hipace_utils.dictionaries.scratch import ScratchActivations
-from hipace_utils.dictionaries.training import train
+from hipace_utils.saes.recipe import Recipe
+from hipace_utils.saes.training import ScratchActivations
+from hipace_utils.saes.training import train
 from hipace_utils.hardware import has_bfloat16
 from hipace_utils.model.info import Site, paper_model
 from hipace_utils.settings import Settings
-from hipace_utils.steps.samples import samples
-from hipace_utils.steps.training import capture_training_data
+from hipace_utils.model.corpus import samples
+from hipace_utils.saes.local import capture_training_data
 
 TOKENS = 400_000
 RECIPE = Recipe()

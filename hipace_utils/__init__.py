@@ -1,6 +1,7 @@
 """HiPACE: feature absorption in sparse autoencoders, recomputed and put to controls.
 
-`audit` evaluates any SAE, and `theory` holds the closed forms. Both load on first use.
+`audit` evaluates any SAE, `theory` holds the closed forms, and notebooks start from `Chapter`.
+Each loads on first use.
 """
 
 from importlib import import_module
@@ -8,12 +9,19 @@ from typing import Any
 
 from hipace_utils.errors import HipaceError
 
-__all__ = ["HipaceError", "audit", "theory"]
+_HOMES = {
+    "audit": "auditing.audit",
+    "cached": "cache",
+    "compare": "auditing.comparison",
+    "Chapter": "report.chapter",
+    "Experiment": "experiment",
+}
+__all__ = ["Chapter", "Experiment", "HipaceError", "audit", "cached", "compare", "theory"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "audit":
-        return import_module("hipace_utils.commands.audit").audit
     if name == "theory":
         return import_module("hipace_utils.theory")
+    if name in _HOMES:
+        return getattr(import_module(f"hipace_utils.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

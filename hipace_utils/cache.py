@@ -1,70 +1,45 @@
-"""Keyed, atomic storage for finished steps.
+"""Finished steps, stored under keys that follow from their inputs.
 
-A step's key covers its name, its version, its settings and the hashes of its inputs. It is built
-in a side folder under a file lock, flushed, and renamed into place, so an entry is whole or absent.
+An entry is built in a side folder under a file lock, and renamed into place with a checksum of each
+file. So it is whole or absent, and one that is damaged later is noticed and built again.
 """
 
 import errno
-import hashlib
+import inspect
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, is_dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
-from pydantic import BaseModel
+from scipy import sparse
 
 from hipace_utils.errors import HipaceError
+from hipace_utils.keys import code_of, digest, file_digest, package_digest
 from hipace_utils.progress import announce
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MANIFEST = "manifest.json"
 
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR)
-
-Key = TypeVar("Key")
-Writer = Callable[[Path], object]
+_READERS: dict[str, Callable[[Path], Any]] = {
+    "value.parquet": pd.read_parquet,
+    "value.npy": partial(np.load, mmap_mode="c"),
+    "value.npz": lambda path: dict(np.load(path)),
+    "value.sparse.npz": sparse.load_npz,
+    "value.json": lambda path: json.loads(path.read_bytes()),
+}
 
 
 def root() -> Path:
     return Path(os.environ.get("HIPACE_CACHE") or user_cache_path("hipace")).expanduser().absolute()
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        content = hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()
-        return [str(value.dtype), value.shape, content]
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, BaseModel):
-        return value.model_dump(mode="json")
-    if is_dataclass(value) and not isinstance(value, type):
-        return asdict(value)
-    raise TypeError(f"A {type(value).__name__} cannot be part of a cache key.")
-
-
-def digest(value: Any) -> str:
-    """A stable hash of JSON-like data, arrays, dataclasses and validated models."""
-    text = json.dumps(value, sort_keys=True, default=_plain)
-    return hashlib.sha256(text.encode()).hexdigest()[:20]
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:20]
-
-
-def _sizes(folder: Path) -> dict[str, int]:
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != MANIFEST)
-    return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
 
 
 @contextmanager
@@ -81,106 +56,153 @@ def writing() -> Iterator[None]:
         ) from None
 
 
-class Entry:
-    """One step's place in the cache. Raise `version` whenever the step's output changes."""
+def _save(value: Any, folder: Path) -> None:
+    if callable(value):
+        value(folder)
+    elif isinstance(value, pd.DataFrame):
+        value.to_parquet(folder / "value.parquet")
+    elif isinstance(value, np.ndarray):
+        # Through `write`, since `np.save` reports a full disk with no error number.
+        array, npy = np.ascontiguousarray(value), np.lib.format
+        with (folder / "value.npy").open("wb") as file:
+            npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(array))
+            file.write(array.data)
+    elif sparse.issparse(value):
+        sparse.save_npz(folder / "value.sparse.npz", value, compressed=False)
+    elif isinstance(value, dict) and any(isinstance(v, np.ndarray) for v in value.values()):
+        np.savez(folder / "value.npz", **value)
+    else:
+        (folder / "value.json").write_text(json.dumps(value))
 
-    def __init__(self, step: str, version: int, key: Any) -> None:
-        self.id = digest([step, version, key])
-        self.path = root() / step / self.id
 
-    @property
-    def finished(self) -> bool:
+def _load(entry: Path) -> Any:
+    stored = (read(entry / name) for name, read in _READERS.items() if (entry / name).exists())
+    return next(stored, entry)
+
+
+def _checksums(entry: Path) -> dict[str, str]:
+    files = (path for path in entry.rglob("*") if path.is_file() and path.name != MANIFEST)
+    return {path.relative_to(entry).as_posix(): file_digest(path) for path in files}
+
+
+def _manifest(entry: Path) -> Any:
+    with suppress(OSError, ValueError):
+        return json.loads((entry / MANIFEST).read_bytes())
+
+
+def _is_whole(entry: Path) -> bool:
+    return entry.is_dir() and _manifest(entry) == _checksums(entry)
+
+
+def _lock(entry: Path) -> FileLock:
+    """The system frees it if the process is killed."""
+    return FileLock(entry.with_suffix(".lock"))
+
+
+def _hold(entry: Path, locks: ExitStack) -> None:
+    with writing():
+        entry.parent.mkdir(parents=True, exist_ok=True)
         try:
-            return json.loads((self.path / MANIFEST).read_bytes()) == _sizes(self.path)
-        except (OSError, ValueError):
-            return False
+            locks.enter_context(_lock(entry).acquire(timeout=5))
+        except Timeout:
+            announce(f"Waiting for another run to finish its {entry.parent.name} step")
+            locks.enter_context(_lock(entry))
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the entry against other processes. The system frees it if this one is killed."""
+
+def _store(value: Any, entry: Path) -> None:
+    draft = entry.with_suffix(".partial")
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
         with writing():
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.path.with_suffix(".lock"))
-            try:
-                lock.acquire(timeout=5)
-            except Timeout:
-                announce(f"Waiting for another run to finish its {self.path.parent.name} step")
-                lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
-
-    def write(self, build: Writer) -> None:
-        """Fill the entry by calling `build` on an empty folder. The caller holds the lock."""
-        draft = self.path.with_suffix(".partial")
+            draft.mkdir()
+            (draft / MANIFEST).write_text("null")  # marks the draft as ours, and unfinished
+            _save(value, draft)
+            (draft / MANIFEST).write_text(json.dumps(_checksums(draft)))
+            shutil.rmtree(entry, ignore_errors=True)
+            draft.rename(entry)
+    finally:
         shutil.rmtree(draft, ignore_errors=True)
-        try:
-            with writing():
-                draft.mkdir()
-                build(draft)
-                sizes = _sizes(draft)
-                (draft / MANIFEST).write_text(json.dumps(sizes))
-                for name in [*sizes, MANIFEST]:
-                    with (draft / name).open("rb+") as file:
-                        os.fsync(file.fileno())
-                shutil.rmtree(self.path, ignore_errors=True)
-                draft.rename(self.path)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
 
 
-def fill(
-    entries: Mapping[Key, Entry], make: Callable[[list[Key]], Iterable[Writer]]
-) -> dict[Key, Path]:
-    """Finish several entries that share work, such as one pass of the model.
+def cached(function: Any = None, *, version: object = None, each: bool = False) -> Any:
+    """Store a function's results, keyed on all its arguments, its code and the package's.
 
-    `make` gets the unfinished keys and yields a writer for each in turn. Each entry is stored as
-    soon as it is yielded, so a run that dies keeps the earlier ones.
+    A result is a table, an array, a dict of arrays or JSON data; or a function that fills a folder,
+    which comes back as that folder.
+
+    With a `version`, the key holds that in place of the code. This is for costly steps, which
+    should outlive an upgrade: change it whenever their output changes.
+
+    With `each`, the first argument lists items that share work, such as one pass of the model. The
+    function gets those that are missing and yields a result for each, which is stored at once.
     """
-    with ExitStack() as held:
-        for entry in sorted(entries.values(), key=lambda entry: entry.id):
-            if not entry.finished:
-                held.enter_context(entry.locked())
-        if missing := [key for key, entry in entries.items() if not entry.finished]:
-            for key, writer in zip(missing, make(missing), strict=True):
-                entries[key].write(writer)
-    return {key: entry.path for key, entry in entries.items()}
+    if function is None:
+        return partial(cached, version=version, each=each)
+    folder = function.__name__.strip("_")
+
+    @wraps(function)
+    def step(*args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(function).bind(*args, **kwargs)
+        call.apply_defaults()
+        inputs = list(call.arguments.values())
+        items = list(inputs.pop(0)) if each else [None]
+        code = [package_digest(), code_of(function)] if version is None else version
+        shared = digest([code, inputs], sort_keys=False)
+        entries = [root() / folder / digest([shared, item]) for item in items]
+        missing = {e: item for e, item in zip(entries, items, strict=True) if not _is_whole(e)}
+        with ExitStack() as locks:
+            for entry in sorted(missing):
+                _hold(entry, locks)
+            if missing := {e: item for e, item in missing.items() if not _is_whole(e)}:
+                first = [list(missing.values())] if each else []
+                made = function(*first, *call.args[each:], **call.kwargs)
+                for entry, value in zip(missing, made if each else [made], strict=True):
+                    _store(value, entry)
+        return [_load(entry) for entry in entries] if each else _load(entries[0])
+
+    return step
 
 
-def folder(step: str, version: int, key: Any, build: Writer) -> Path:
-    """The step's folder, built first if no run has finished it."""
-    return fill({step: Entry(step, version, key)}, lambda _: [build])[step]
+def compiled(function: Callable[..., Any], parallel: bool = False) -> Any:
+    """A loop compiled on first use, with its machine code kept here and not in the package."""
+    import numba
+
+    with patch.object(numba.config, "CACHE_DIR", str(root() / "compiled")):
+        return numba.njit(
+            function, cache=True, fastmath=True, nogil=True, error_model="numpy", parallel=parallel
+        )
 
 
-def arrays(
-    step: str, version: int, key: Any, compute: Callable[[], Mapping[str, Any]]
-) -> dict[str, np.ndarray]:
-    path = folder(step, version, key, lambda out: np.savez(out / "arrays.npz", **compute()))
-    with np.load(path / "arrays.npz") as stored:
-        return dict(stored)
+def contents() -> dict[str, dict[Path, list[Path]]]:
+    """By step and entry, the files that we wrote. HIPACE_CACHE may hold other things too."""
+    found: dict[str, dict[Path, list[Path]]] = {}
+    for entry in sorted(root().glob("*/*/")):
+        if entry.parent.name == "compiled":
+            files = list(entry.glob("*.nb[ci]"))
+        elif entry.match("[0-9a-f]" * 20 + "*") and (entry / MANIFEST).is_file():
+            listed = _manifest(entry)
+            files = [
+                path
+                for path in entry.rglob("*")
+                if entry.suffix == ".partial"
+                or path.relative_to(entry).as_posix() in [MANIFEST, *(listed or [])]
+            ]
+        else:
+            continue
+        if files := [path for path in files if path.is_file()]:
+            found.setdefault(entry.parent.name, {})[entry] = files
+    return found
 
 
-def save_array(path: Path, array: np.ndarray) -> None:
-    """Like `np.save`, whose error on a full disk has no number for `writing` to recognise."""
-    array = np.ascontiguousarray(array)
-    with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
-        file.write(array.data)
-
-
-def record(step: str, version: int, key: Any, compute: Callable[[], Any]) -> Any:
-    """A cached value that JSON can hold."""
-    path = folder(
-        step, version, key, lambda out: (out / "record.json").write_text(json.dumps(compute()))
-    )
-    return json.loads((path / "record.json").read_bytes())
-
-
-def table(
-    step: str, version: int, key: Any, compute: Callable[[], "pd.DataFrame"]
-) -> "pd.DataFrame":
-    import pandas as pd
-
-    path = folder(step, version, key, lambda out: compute().to_parquet(out / "table.parquet"))
-    return pd.read_parquet(path / "table.parquet")
+def remove(entry: Path, files: list[Path]) -> bool:
+    """Delete an entry's files and the folders left empty, unless another run is writing it."""
+    try:
+        with _lock(entry).acquire(timeout=0):
+            for file in files:
+                file.unlink(missing_ok=True)
+            for folder in sorted([entry, *entry.rglob("*/")], reverse=True):
+                with suppress(OSError):
+                    folder.rmdir()
+    except Timeout:
+        return False
+    return True

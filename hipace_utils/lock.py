@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hipace_utils.cache import digest
 from hipace_utils.errors import HipaceError
+from hipace_utils.keys import digest
 from hipace_utils.settings import Estimator
 
 PATH = Path(__file__).with_name("lock.json")

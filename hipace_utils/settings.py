@@ -1,6 +1,7 @@
 """Every parameter of the notebooks and commands, defined and validated once."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -21,6 +22,10 @@ def _not_a_flag(value: Any) -> Any:
     return value
 
 
+def _path_as_text(value: Any) -> Any:
+    return str(value.absolute()) if isinstance(value, Path) else value
+
+
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 
@@ -29,6 +34,19 @@ class Options(BaseModel):
     """Base of the validated models: frozen, and closed to unknown names."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How the model runs. Of this, only the precision changes a result."""
+
+    device: str | None
+    dtype: str
+    batch_size: int
+
+    @property
+    def key(self) -> str:
+        return self.dtype
 
 
 class Settings(Options):
@@ -43,10 +61,22 @@ class Settings(Options):
     estimator: Estimator | None = Field(
         None, description="the parent direction; unset: pc1 at the last layer, mean elsewhere"
     )
-    families: Path | None = Field(None, description="a CSV, TSV, JSON or YAML file of families")
+    prepend_bos: bool | None = Field(
+        None, description="whether texts open with BOS; unset: as the SAE or the tokenizer says"
+    )
+    allow_unfit: bool = Field(False, description="score an SAE that does not fit its hook")
+    families: Annotated[str | None, BeforeValidator(_path_as_text)] = Field(
+        None,
+        description="concepts, wordnet, first-letter, or a CSV, TSV, JSON or YAML file; unset: "
+        "concepts in an audit, and wordnet elsewhere",
+    )
     templates: Path | None = Field(None, description="a file with one template a line")
     corpus: str | None = Field(
-        None, description="a text file or a Hugging Face data set; unset: WordNet's glosses"
+        None,
+        description="text to measure the SAE on: a file or a data set; unset: WordNet's glosses",
+    )
+    train_corpus: str | None = Field(
+        None, description="text to train local dictionaries on; unset: WordNet's glosses"
     )
     draws: Whole = Field(500, ge=19, le=1_000_000, description="draws of each null")
     seed: Seed = Field(0, description="seed for sampling and resampling")
@@ -67,6 +97,16 @@ class Settings(Options):
     @property
     def quick(self) -> bool:
         return self.preset == "quick"
+
+    @property
+    def runtime(self) -> Runtime:
+        return Runtime(self.device, self.dtype, self.batch_size)
+
+    @property
+    def key(self) -> dict[str, Any]:
+        """Every setting that can change a result."""
+        free = {"device", "batch_size", "results_dir", "report_dir"}
+        return self.model_dump(mode="json", exclude=free)
 
 
 Model = TypeVar("Model", bound=BaseModel)

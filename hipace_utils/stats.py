@@ -32,6 +32,11 @@ class Estimate:
         return f"{value} [{low},\N{NO-BREAK SPACE}{high}]".replace("-", "−")
 
 
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Vectors scaled to length 1 along the last axis. A zero vector stays zero."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-20)
+
+
 def _centred_ranks(values: ArrayLike) -> np.ndarray:
     ranks = rankdata(values, axis=-1)
     return ranks - ranks.mean(axis=-1, keepdims=True)

@@ -26,15 +26,23 @@ def quick():
 @pytest.fixture(scope="session")
 def quick_saes(cache_folder, quick):
     """Small dictionaries, really trained on Pythia-160m, by layer."""
-    from hipace_utils.steps.dictionaries import checked_dictionaries
+    from hipace_utils.saes.locating import checked_dictionaries
 
     return checked_dictionaries(quick)
 
 
 @pytest.fixture(scope="session")
+def quick_runs(quick_saes, quick):
+    """An experiment for each of those, on the first few of the paper's nouns."""
+    from hipace_utils.experiment import Experiment
+
+    return dict(zip(quick_saes, Experiment.of(list(quick_saes.values()), quick), strict=True))
+
+
+@pytest.fixture(scope="session")
 def pythia(cache_folder, quick):
     from hipace_utils.model.info import paper_model
-    from hipace_utils.model.language_model import load_model
+    from hipace_utils.model.loading import load_model
 
     return load_model(paper_model(), quick)
 
@@ -67,7 +75,7 @@ def tiny_gemma(tmp_path_factory):
 @pytest.fixture
 def hipace(capsys):
     """Run the command line in this process: its exit status, output and errors."""
-    from hipace_utils.commands.cli import main
+    from hipace_utils.cli.main import main
 
     def run(*arguments):
         capsys.readouterr()

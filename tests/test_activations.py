@@ -10,10 +10,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from hipace_utils import hardware
 from hipace_utils.model import corpus
 from hipace_utils.model.info import Site, model_info
-from hipace_utils.model.language_model import load_model
-from hipace_utils.model.packing import ancestor_mask, packs
+from hipace_utils.model.loading import load_model
+from hipace_utils.model.prompts import ancestor_mask, packs
 from hipace_utils.model.prompts import packing_is_exact, word_activations
-from hipace_utils.model.text import Corpus
+from hipace_utils.model.corpus import Corpus
 from hipace_utils.model.tokenizer import model_folder
 
 WORDS = ["apple", "New York City", "crème brûlée", "<|endoftext|>", "apple pie", "007"]

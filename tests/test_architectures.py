@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hipace_utils.dictionaries.architectures import archetypal_atoms, encode, loss
+from hipace_utils.saes.sparse import archetypal_atoms, encode, loss
 
 
 def normal(seed, *shape):

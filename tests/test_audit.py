@@ -11,7 +11,7 @@ from sae_lens.saes.sae import SAEMetadata
 import hipace_utils
 from hipace_utils.errors import HipaceError
 from hipace_utils.model.info import Site, model_info
-from hipace_utils.steps.samples import samples
+from hipace_utils.model.corpus import samples
 
 HOSTILE = ['</script><script>alert("x")</script>', "=HYPERLINK(A1)", "<img src=x onerror=alert(1)>"]
 

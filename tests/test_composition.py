@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.stats import spearmanr
 
-from hipace_utils.cache import digest
-from hipace_utils.dictionaries.dictionary import Dictionary, topk_sae
+from hipace_utils.keys import digest
+from hipace_utils.saes.dictionary import Dictionary, topk_sae
 from hipace_utils.evaluation import composition as c
 from hipace_utils.evaluation.directions import ATOM, LATENT
-from hipace_utils.evaluation.latents import NO_LATENT
-from hipace_utils.evaluation.layout import Layout
+from hipace_utils.metrics.latents import NO_LATENT
+from hipace_utils.families.family import Layout
 from hipace_utils.families.family import Family, vocabulary
 from hipace_utils.model.info import Site, paper_model
 from hipace_utils.steps.composition import UNSEEN, composition_table

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from hipace_utils.dictionaries.dictionary import unit
+from hipace_utils.stats import unit
 from hipace_utils.errors import HipaceError
 from hipace_utils.evaluation import directions as d
-from hipace_utils.evaluation.layout import Layout
+from hipace_utils.families.family import Layout
 from hipace_utils.evaluation.margins import by_family, margins, signed_effect, summary
 
 SIZES = st.lists(st.integers(4, 7), min_size=3, max_size=5)

@@ -7,7 +7,7 @@ from hipace_utils.errors import HipaceError
 from hipace_utils.families import wordnet
 from hipace_utils.families.family import vocabulary
 from hipace_utils.model.info import paper_model
-from hipace_utils.steps.families import locked_families, wordnet_selection
+from hipace_utils.builtin import locked_families, wordnet_selection
 
 
 def test_the_locked_lists_are_what_wordnet_gives():

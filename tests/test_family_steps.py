@@ -10,17 +10,18 @@ from sae_lens import (
     StandardSAEConfig,
 )
 
-from hipace_utils.dictionaries.controls import CONTROLS, TOKENS
-from hipace_utils.dictionaries.dictionary import open_stored, store, unit
+from hipace_utils.saes.controls import CONTROLS, TOKENS
+from hipace_utils.saes.dictionary import open_stored, store
+from hipace_utils.stats import unit
 from hipace_utils.evaluation.family_test import FEWEST_FAMILIES, WORDS
-from hipace_utils.evaluation.statistic import gap_statistic
+from hipace_utils.metrics.gap import gap_statistic
 from hipace_utils.families.family import Family
-from hipace_utils.model.text import Corpus
+from hipace_utils.model.corpus import Corpus
 from hipace_utils.report.charts.latents import firing_grid
-from hipace_utils.report.charts.style import specification
+from hipace_utils.report.charts import specification
 from hipace_utils.steps.diagnostics import gap_diagnostics
-from hipace_utils.steps.dictionaries import control_dictionaries
-from hipace_utils.steps.families import in_split, noun_families, noun_templates
+from hipace_utils.saes.locating import control_dictionaries
+from hipace_utils.builtin import in_split, noun_families, noun_templates
 from hipace_utils.steps.family_test import family_test, word_control
 from hipace_utils.steps.gaps import gap_table
 from hipace_utils.steps.latents import firing_table, latent_table

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from hipace_utils.keys import digest, file_digest
 from hipace_utils import cache, lock
 from hipace_utils.errors import HipaceError
 from hipace_utils.evaluation.calibration import AGAINST_CONTROLS, RECOMMENDED, TESTS, rates, trials
@@ -17,7 +18,7 @@ from hipace_utils.evaluation.planted import AXIS, CHILDREN, FITTED, GEOMETRIES, 
 from hipace_utils.families.family import vocabulary
 from hipace_utils.settings import Settings
 from hipace_utils.steps.confirmation import first_scores, verb_scores
-from hipace_utils.steps.families import locked_families
+from hipace_utils.builtin import locked_families
 
 
 def test_p_is_the_largest_of_scipy_s_paired_tests_and_skips_unscored_families():
@@ -93,7 +94,7 @@ def test_a_quick_run_never_scores_the_verbs():
 
 def test_the_record_was_made_under_the_sections_that_the_lock_still_holds():
     record, scores = first_scores()
-    assert cache.digest(record["section_hashes"]) == record["lock_hash"]
+    assert digest(record["section_hashes"]) == record["lock_hash"]
     assert record["section_hashes"].items() <= lock.current()["hashes"].items()
     assert list(scores) == lock.section("confirmation")["layers"]
     assert all(f"AUC less {WORDS}" in measures for measures in scores.values())

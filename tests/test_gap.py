@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from hipace_utils.dictionaries.controls import COVARIANCE, TOKENS, control_atoms
-from hipace_utils.dictionaries.dictionary import unit
+from hipace_utils.saes.controls import COVARIANCE, TOKENS, control_atoms
+from hipace_utils.stats import unit
 from hipace_utils.evaluation import gap_on_device
-from hipace_utils.evaluation.consensus import consensus, residual_share, strongest_latents
-from hipace_utils.evaluation.gap import parent_directions, score
-from hipace_utils.evaluation.layout import Layout
-from hipace_utils.evaluation.sharing import shared_shares
+from hipace_utils.metrics.consensus import consensus, residual_share, strongest_latents
+from hipace_utils.metrics.gap import parent_directions, score
+from hipace_utils.families.family import Layout
+from hipace_utils.metrics.consensus import shared_shares
 from hipace_utils.settings import ESTIMATORS
 
 

@@ -19,7 +19,7 @@ from sparsify import SparseCoder, SparseCoderConfig
 from hipace_utils import lock
 from hipace_utils.model.info import paper_model
 from hipace_utils.report.results import read_results
-from hipace_utils.steps.dictionaries import health
+from hipace_utils.saes.locating import health
 
 PUBLIC = lock.section("public_dictionaries")[paper_model().name]
 COMMIT = PUBLIC["revision"]
@@ -94,7 +94,7 @@ def hub(tmp_path, pythia):
 
     def hipace(*arguments, **more):
         return python(
-            f"from hipace_utils.commands.cli import main; exit(main({[*map(str, arguments)]}))",
+            f"from hipace_utils.cli.main import main; exit(main({[*map(str, arguments)]}))",
             **more,
         )
 
@@ -136,7 +136,7 @@ def test_hub_and_registry_names_load(hub, quick_saes):
     }
     (registered / "cfg.json").write_text(json.dumps(before_version_6))
     done = hub.python(
-        "from hipace_utils.steps.dictionaries import Settings, load_dictionary as load\n"
+        "from hipace_utils.saes.locating import Settings, load_dictionary as load\n"
         "settings = Settings(model='EleutherAI/pythia-160m')\n"
         "for name in 'someone/saes:deep/six', 'gpt2-small-res-jb:blocks.6.hook_resid_pre':\n"
         "    print(load(name, settings).width, load(name, settings).site.centred)"

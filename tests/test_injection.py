@@ -8,8 +8,8 @@ from scipy.stats import entropy
 
 from hipace_utils.errors import HipaceError
 from hipace_utils.model.info import Site, model_info
-from hipace_utils.model.injection import Injector, divergence
-from hipace_utils.model.language_model import LanguageModel
+from hipace_utils.model.steering import Injector, divergence
+from hipace_utils.model.loading import LanguageModel
 
 TEXTS = ["The apple is a kind of", "The great white shark is a kind of"]
 

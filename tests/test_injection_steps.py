@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from hipace_utils.dictionaries.dictionary import unit
+from hipace_utils.stats import unit
 from hipace_utils.evaluation.directions import RANDOM
 from hipace_utils.families.family import Family
 from hipace_utils.model.info import Site

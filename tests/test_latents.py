@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, stats
 
-from hipace_utils.evaluation.latents import NO_LATENT, SPLITS, FamilyLatents, word_means
+from hipace_utils.metrics.latents import NO_LATENT, SPLITS, FamilyLatents, word_means
 from hipace_utils.evaluation.latents_holes import find_holes
-from hipace_utils.evaluation.layout import Layout
-from hipace_utils.evaluation.nulls import shuffled
+from hipace_utils.families.family import Layout
+from hipace_utils.metrics.nulls import shuffled
 
 
 def blocks(families, size):

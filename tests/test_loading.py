@@ -9,7 +9,7 @@ from sparsify import SparseCoder, SparseCoderConfig
 
 from hipace_utils.errors import HipaceError
 from hipace_utils.settings import Settings
-from hipace_utils.steps.dictionaries import checked_dictionaries, load_dictionary
+from hipace_utils.saes.locating import checked_dictionaries, load_dictionary
 
 HOOK = "blocks.6.hook_resid_post"
 X = torch.randn(40, 768, generator=torch.Generator().manual_seed(0)) + 0.3

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from hipace_utils.dictionaries.dictionary import unit
-from hipace_utils.evaluation.gap import score
-from hipace_utils.evaluation.layout import Layout
+from hipace_utils.stats import unit
+from hipace_utils.metrics.gap import score
+from hipace_utils.families.family import Layout
 from hipace_utils.evaluation.matching import NEIGHBOURS, OVERLAP, match
-from hipace_utils.evaluation.nulls import NoNullError, null_statistics, shuffled
+from hipace_utils.metrics.nulls import NoNullError, null_statistics, shuffled
 from hipace_utils.evaluation.planted import OFFSET, World
 from hipace_utils.settings import ESTIMATORS
 

@@ -7,10 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hipace_utils.dictionaries import kernels, sparse
-from hipace_utils.dictionaries.conditioning import Conditioning
-from hipace_utils.dictionaries.optimiser import Adam
-from hipace_utils.dictionaries.sparse import sparse_decode, sparse_encode
+from hipace_utils.saes import kernels, sparse
+from hipace_utils.saes.training import Conditioning
+from hipace_utils.saes.sparse import Adam
+from hipace_utils.saes.sparse import sparse_decode, sparse_encode
 from hipace_utils.hardware import integer_limit, integer_product
 
 
@@ -121,7 +121,7 @@ def test_folded_weights_act_on_raw_activations_as_the_trained_ones_act_on_the_vi
 
 def test_the_compiled_loops_keep_to_the_threads_that_pytorch_was_given():
     script = (
-        "import numba, torch; from hipace_utils.dictionaries.sparse import sparse_encode;"
+        "import numba, torch; from hipace_utils.saes.sparse import sparse_encode;"
         "sparse_encode(torch.ones(4, 4), torch.ones(4, 4), 1);"
         "print(torch.get_num_threads(), numba.get_num_threads())"
     )

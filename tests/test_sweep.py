@@ -12,9 +12,9 @@ import pytest
 import torch
 import yaml
 
-from hipace_utils.commands.grid import read_grid
+from hipace_utils.auditing.grid import read_grid
 from hipace_utils.errors import HipaceError
-from hipace_utils.steps.families import locked_families
+from hipace_utils.builtin import locked_families
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,10 @@ from hipace_utils import theory
 from hipace_utils.errors import HipaceError
 from hipace_utils.steps import synthetic as steps
 from hipace_utils.synthetic import onset, readout
-from hipace_utils.synthetic.coding import exact_code
-from hipace_utils.synthetic.generator import Cell, Family, unit
-from hipace_utils.synthetic.priced import Problem
+from hipace_utils.toy.coding import exact_code
+from hipace_utils.toy.generator import Cell, Family
+from hipace_utils.stats import unit
+from hipace_utils.toy.coding import Problem
 
 cells = st.builds(Cell, st.integers(2, 8), st.floats(0.3, 0.9), st.floats(0.1, 2))
 

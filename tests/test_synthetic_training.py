@@ -6,8 +6,8 @@ from benchmarks.toy_grid import saelens_error
 from hipace_utils.errors import HipaceError
 from hipace_utils.steps.synthetic import toy_saes
 from hipace_utils.synthetic import readout, trainer
-from hipace_utils.synthetic.generator import Cell
-from hipace_utils.synthetic.runs import Recipe, Run
+from hipace_utils.toy.generator import Cell
+from hipace_utils.toy.runs import Recipe, Run
 
 CPU = torch.device("cpu")
 CELL = Cell(4, 0.5, 0.5)

@@ -7,7 +7,7 @@ import vl_convert
 
 from hipace_utils import theory
 from hipace_utils.report.charts import theory as charts
-from hipace_utils.report.charts.style import specification
+from hipace_utils.report.charts import specification
 
 
 def words(chart, **sliders):

@@ -6,12 +6,12 @@ import pytest
 import torch
 from sae_lens import SAE
 
-from hipace_utils.dictionaries import scratch
-from hipace_utils.dictionaries.recipe import Recipe
-from hipace_utils.dictionaries.scratch import ScratchActivations
-from hipace_utils.dictionaries.training import train
-from hipace_utils.steps.dictionaries import health
-from hipace_utils.steps.samples import samples
+from hipace_utils.saes import scratch
+from hipace_utils.saes.recipe import Recipe
+from hipace_utils.saes.training import ScratchActivations
+from hipace_utils.saes.training import train
+from hipace_utils.saes.locating import health
+from hipace_utils.model.corpus import samples
 
 
 def test_each_pass_over_the_scratch_file_has_every_row_once(monkeypatch):

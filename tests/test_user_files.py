@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from hipace_utils.errors import HipaceError
 from hipace_utils.families.files import read_families
-from hipace_utils.families.templates import read_templates
+from hipace_utils.families.files import read_templates
 
 WANTED = {"Fruit": ("crème brûlée", "null", "007"), "no": ("NA", "New York")}
 CLEAN = "parent,child\nFruit,crème brûlée\nFruit,null\nFruit,007\nno,NA\nno,New York\n"

@@ -12,8 +12,58 @@ import yaml
 
 from hipace_utils.errors import HipaceError
 from hipace_utils.families.family import Family, Omission
-from hipace_utils.families.text_files import read_text, tidy
 from hipace_utils.progress import announce
+
+LARGEST_FILE = 50_000_000
+
+
+def read_text(path: Path, kind: str) -> str:
+    """A UTF-8 file's text, without its byte-order mark and with plain line ends."""
+    if not path.is_file():
+        raise HipaceError(f"The {kind} file {path} does not exist.")
+    if path.stat().st_size > LARGEST_FILE:
+        raise HipaceError(f"{path} is over the limit of {LARGEST_FILE // 10**6} MB. Split it.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise HipaceError(
+            f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: CSV UTF-8)."
+        ) from None
+
+
+def tidy(text: str) -> str:
+    """Text with single plain spaces and composed accents. Letter case is kept."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+MOST_TEMPLATES = 32
+LONGEST_TEMPLATE = 300
+
+
+def read_templates(path: Path) -> tuple[list[str], list[Omission]]:
+    templates: dict[str, None] = {}
+    omitted = []
+    for number, line in enumerate(map(tidy, read_text(path, "templates").split("\n")), 1):
+        where = f"{path}, line {number}"
+        if "{}" not in line:
+            omitted += [Omission(line, f"template line {number} has no {{}}")] if line else []
+        elif line.count("{}") > 1:
+            raise HipaceError(f"{where}: a template has exactly one {{}}, for the word.")
+        elif line.startswith("{}"):
+            raise HipaceError(
+                f"{where}: the word cannot come first, where activations are unlike all others. "
+                "Put some text before {}."
+            )
+        elif len(line) > LONGEST_TEMPLATE:
+            raise HipaceError(f"{where}: over the limit of {LONGEST_TEMPLATE} characters.")
+        else:
+            templates[line] = None
+    if not templates:
+        raise HipaceError(f"{path} has no template. Write one a line, as in: I saw the {{}}")
+    if len(templates) > MOST_TEMPLATES:
+        raise HipaceError(f"{path} has {len(templates)} templates; the limit is {MOST_TEMPLATES}.")
+    return list(templates), omitted
+
 
 MOST_FAMILIES = 5_000
 MOST_CHILDREN = 100_000

@@ -1,12 +1,61 @@
 """What must be known about a model, and about a place in it, without loading it."""
 
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipace_utils import cache, lock
+from hipace_utils import lock
+from hipace_utils.cache import cached
 from hipace_utils.errors import HipaceError
-from hipace_utils.model.hub import snapshot
+from hipace_utils.keys import digest
+from hipace_utils.progress import Bar
+
+
+@contextmanager
+def downloading(name: str, size: str | None = None) -> Iterator[None]:
+    """Turn a failed download of `name` into one message. `size` is what a reader should expect."""
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except (OSError, errors.HfHubHTTPError, errors.HFValidationError) as error:
+        causes: list[BaseException] = [error]
+        while (cause := causes[-1].__cause__) is not None:
+            causes.append(cause)
+        if any(isinstance(cause, errors.GatedRepoError) for cause in causes):
+            raise HipaceError(
+                f"{name} is gated. Accept its licence on its Hugging Face page, log in with "
+                "`hf auth login`, and run again."
+            ) from None
+        missing = errors.RepositoryNotFoundError | errors.HFValidationError
+        if any(isinstance(cause, missing) for cause in causes):
+            raise HipaceError(
+                f"Unknown name {name!r}: it is neither a folder nor on the Hugging Face Hub. Check "
+                "the spelling, or log in with `hf auth login` if it is private."
+            ) from None
+        reason = str(causes[-1]).strip().partition("\n")[0]
+        raise HipaceError(
+            f"{name}{f' ({size})' if size else ''} must be downloaded from the Hugging Face Hub, "
+            f"and the download failed: {reason.rstrip('.')}. Check the name and the connection, "
+            "then run again."
+        ) from None
+
+
+def snapshot(
+    repository: str, files: Sequence[str], revision: str | None = None, size: str | None = None
+) -> Path:
+    """The local folder that holds a repository's files that match the patterns in `files`."""
+    from huggingface_hub import snapshot_download
+
+    with downloading(repository, size):
+        return Path(
+            snapshot_download(
+                repository, revision=revision, allow_patterns=list(files), tqdm_class=Bar
+            )
+        )
+
 
 RESIDUAL, MLP = "hook_resid_post", "hook_mlp_out"
 HOOK_KINDS = (RESIDUAL, "hook_resid_pre", "hook_resid_mid", MLP, "hook_attn_out")
@@ -75,21 +124,26 @@ def model_info(name: str | None) -> ModelInfo:
     folder = Path(name).expanduser()
     if (folder / "config.json").is_file():
         files = sorted(file for file in folder.iterdir() if file.is_file())
-        revision = cache.digest([(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files])
+        revision = digest([(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files])
         name = str(folder.resolve())
-        return ModelInfo(
-            name, revision, *cache.record("models", 1, revision, lambda: _shape(folder))
-        )
-    if "/" not in name and (full := cache.record("models", 1, [name], lambda: _full(name))) != name:
+        return ModelInfo(name, revision, *_folder_shape(name, revision))
+    if "/" not in name and (full := _full(name)) != name:
         return model_info(full)
-
-    def look_up() -> list[object]:
-        folder = snapshot(name, ["config.json"])
-        return [folder.name, *_shape(folder)]
-
-    return ModelInfo(name, *cache.record("models", 1, name, look_up))
+    return ModelInfo(name, *_hub_model(name))
 
 
+@cached(version=1)
+def _folder_shape(folder: str, revision: str) -> tuple[int, int]:
+    return _shape(Path(folder))
+
+
+@cached(version=1)
+def _hub_model(name: str) -> list[object]:
+    folder = snapshot(name, ["config.json"])
+    return [folder.name, *_shape(folder)]
+
+
+@cached(version=1)
 def _full(alias: str) -> str:
     """The Hub name behind a TransformerLens alias such as `gpt2-small`, as SAEs often record."""
     from transformer_lens.model_bridge.sources.transformers.source import resolve_model_alias

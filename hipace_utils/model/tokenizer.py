@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hipace_utils.errors import HipaceError
-from hipace_utils.model.hub import snapshot
-from hipace_utils.model.info import ModelInfo, paper_model
+from hipace_utils.model.info import ModelInfo, paper_model, snapshot
 
 _TEXT_FILES = ["config.json", "token*", "*_token*.json", "vocab.*", "merges.txt", "spiece.model"]
 

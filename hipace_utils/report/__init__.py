@@ -1,1 +1,18 @@
-"""From measurements to pages: claims, results, charts and the Sphinx extension."""
+"""From measurements to pages: claims, results, charts and the site."""
+
+from hipace_utils.report import charts
+from hipace_utils.report.claims import CLAIMS
+from hipace_utils.report.display import listed, literal, say, show, show_table, signed
+from hipace_utils.report.results import Control
+
+__all__ = [
+    "CLAIMS",
+    "Control",
+    "charts",
+    "listed",
+    "literal",
+    "say",
+    "show",
+    "show_table",
+    "signed",
+]

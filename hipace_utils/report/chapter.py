@@ -2,19 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
+from textwrap import dedent
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from IPython.display import HTML, display
+from IPython.display import HTML, Markdown, display
 
 from hipace_utils import sources
 from hipace_utils.report.claims import CLAIMS, Claim
-from hipace_utils.report.claims_table import claims_table, findings_table
 from hipace_utils.report.criteria import Measurement
 from hipace_utils.report.display import say
 from hipace_utils.report.results import Control, Result, Results, as_csv, replace_file
-from hipace_utils.settings import Settings, refuse_unknown, validated
+from hipace_utils.report.tables import claims_table, findings_table
+from hipace_utils.settings import PAPER_LAYERS, Settings, refuse_unknown, validated
 from hipace_utils.stats import Estimate
+
+if TYPE_CHECKING:
+    from hipace_utils.experiment import Experiment
 
 _PACKAGES = ("hipace", "numpy", "scipy", "torch", "transformers", "transformer-lens", "sae-lens")
 
@@ -46,6 +50,36 @@ class Chapter:
         self._tables: dict[str, pd.DataFrame] = {}
         if self.settings.quick:
             say("**Quick run.** Long experiments are cut down for a first look; do not quote them.")
+
+    def reserve_answer(self) -> None:
+        """Keep a place here for `answer`, which can be computed only further down."""
+        waiting = Markdown("*The answer appears here once the chapter has run.*")
+        self._answer = display(waiting, display_id=True)
+
+    def answer(self, text: str) -> None:
+        self._answer.update(Markdown(dedent(text).strip()))
+
+    def experiments(
+        self, layers: Sequence[int] = PAPER_LAYERS, kind: str = "hook_resid_post"
+    ) -> "dict[int, Experiment]":
+        """By layer, for the chapter's `layers` unless the parameters name a layer or an SAE.
+
+        The first call tells the reader which model and dictionaries are used.
+        """
+        from hipace_utils.experiment import Experiment
+        from hipace_utils.report.provenance import declare, provenance
+        from hipace_utils.saes.locating import checked_dictionaries
+
+        found = checked_dictionaries(self.settings, layers, kind)
+        dictionaries = list(found.values())
+        if "dictionary_hash" not in self.provenance:
+            declare(self, dictionaries)
+        self.provenance["dictionary_hash"] |= provenance(dictionaries)["dictionary_hash"]
+        return dict(zip(found, Experiment.of(dictionaries, self.settings), strict=True))
+
+    def experiment(self, layer: int = 6) -> "Experiment":
+        (run,) = self.experiments([layer]).values()
+        return run
 
     def claim(
         self,

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Sequence
 from html import escape
 from textwrap import dedent
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from IPython.display import HTML, Markdown, display
 
-from hipace_utils import cache
+from hipace_utils.cache import cached
 
 if TYPE_CHECKING:
     import altair
@@ -44,14 +45,11 @@ def show_table(table: pd.DataFrame, digits: int = 2, name: str | None = None) ->
     display(HTML(anchor + table_html(table, digits)))
 
 
+@cached(version=1)
 def _picture(spec: dict[str, Any]) -> str:
-    def render() -> str:
-        import vl_convert
+    import vl_convert
 
-        return base64.b64encode(vl_convert.vegalite_to_png(spec)).decode()
-
-    picture: str = cache.record("pictures", 1, spec, render)
-    return picture
+    return base64.b64encode(vl_convert.vegalite_to_png(spec)).decode()
 
 
 def show(chart: "altair.TopLevelMixin", name: str, caption: str, alt: str) -> None:
@@ -60,9 +58,23 @@ def show(chart: "altair.TopLevelMixin", name: str, caption: str, alt: str) -> No
     `name` is the figure's anchor in its page, `caption` (Markdown) says what to see, and `alt`
     describes the figure for someone who cannot see it.
     """
-    from hipace_utils.report.charts.style import specification
+    from hipace_utils.report.charts import specification
 
     spec = specification(chart, name, alt)
     bundle = {VEGA_LITE: spec, "image/png": _picture(spec), "text/plain": alt}
     display(bundle, metadata={"image/png": {"alt": escape(alt)}}, raw=True)
     say(f"**Figure.** {dedent(caption).strip()}")
+
+
+ESTIMATOR_NAMES = {"mean": "family mean", "pc1": "PC1", "word": "parent word"}
+
+
+def signed(value: float, digits: int = 2) -> str:
+    """A number with its sign, and a real minus."""
+    return f"{value:+.{digits}f}".replace("-", "−")
+
+
+def listed(items: Sequence[object]) -> str:
+    """`a`, `a and b`, or `a, b and c`."""
+    words = [str(item) for item in items]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

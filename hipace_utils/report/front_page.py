@@ -9,11 +9,11 @@ from pathlib import Path
 import pandas as pd
 
 from hipace_utils import sources
-from hipace_utils.report.claims_table import claims_table, findings_table
 from hipace_utils.report.display import table_html
 from hipace_utils.report.headlines import sentences
 from hipace_utils.report.results import Result, Results, read_results
 from hipace_utils.report.seeds import unstable_claims
+from hipace_utils.report.tables import claims_table, findings_table
 
 TITLES = {
     "theory": "The lesson",

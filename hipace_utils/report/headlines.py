@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from hipace_utils.report.claims_table import number
+from hipace_utils.report.display import listed
 from hipace_utils.report.results import Result
-from hipace_utils.report.wording import listed
+from hipace_utils.report.tables import number
 
 
 def _values(results: tuple[Result, ...], field: str = "value") -> str:

@@ -5,16 +5,25 @@ from typing import Any
 
 import pandas as pd
 
-from hipace_utils.dictionaries.dictionary import Dictionary
 from hipace_utils.lock import lock_hash
+from hipace_utils.model.corpus import Corpus
 from hipace_utils.model.info import RESIDUAL, paper_model
-from hipace_utils.model.text import Corpus
-from hipace_utils.report.chapter import Chapter
 from hipace_utils.report.display import literal, say
+from hipace_utils.saes.dictionary import Dictionary
+from hipace_utils.saes.health import health
+from hipace_utils.saes.locating import NAMED
 from hipace_utils.settings import Settings
-from hipace_utils.steps.dictionaries import NAMED, health
 
-_LOCKED = ("estimator", "hook", "families", "templates", "corpus", "dictionary_seed", "dtype")
+_LOCKED = (
+    "estimator",
+    "hook",
+    "families",
+    "templates",
+    "corpus",
+    "train_corpus",
+    "dictionary_seed",
+    "dtype",
+)
 
 
 def provenance(dictionaries: Sequence[Dictionary]) -> dict[str, Any]:
@@ -36,7 +45,7 @@ def departures(settings: Settings, dictionary: Dictionary) -> list[str]:
     return changed + ["preset"] * settings.quick
 
 
-def declare(chapter: Chapter, dictionaries: Sequence[Dictionary]) -> None:
+def declare(chapter: Any, dictionaries: Sequence[Dictionary]) -> None:
     """Record the run's model and dictionaries in the chapter's results, and tell the reader."""
     first, settings = dictionaries[0], chapter.settings
     changed = departures(settings, first)
@@ -44,7 +53,7 @@ def declare(chapter: Chapter, dictionaries: Sequence[Dictionary]) -> None:
     chapter.exploratory = bool(changed)
     chapter.tests_paper = first.site.model == paper_model() and first.site.hook.endswith(RESIDUAL)
     origin = {
-        "local": f"TopK SAEs that we trained on {Corpus().label} (`local`). "
+        "local": f"TopK SAEs that we trained on {Corpus(settings.train_corpus).label} (`local`). "
         "They are not the paper's, and nothing here is a verdict on the paper's",
         "eleuther": "EleutherAI's public SAEs (`eleuther`), which are probably the paper's",
     }.get(settings.dictionary, literal(first.name))

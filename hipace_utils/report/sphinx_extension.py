@@ -22,7 +22,7 @@ _MATHJAX = "tex-svg-full.js"
 
 
 def _boundary(_: Path) -> str:
-    from hipace_utils.report.charts.style import specification
+    from hipace_utils.report.charts import specification
     from hipace_utils.report.charts.theory import cost_lines
 
     description = "The costs of child coding and parent coding against the price of an atom."

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from hipace_utils.report.claims_table import number
 from hipace_utils.report.results import Result
 from hipace_utils.report.seeds import Spread
+from hipace_utils.report.tables import number
 
 SEED_RANGES = 2
 SMALLEST_SHARE = 0.02

@@ -1,0 +1,1 @@
+"""Audits of users' SAEs: one at a time, in sweeps, and compared."""

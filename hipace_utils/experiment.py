@@ -1,0 +1,192 @@
+"""One dictionary with families, templates and settings, and all that is measured on them."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from hipace_utils.builtin import chosen_families, chosen_templates
+from hipace_utils.cache import cached
+from hipace_utils.families.family import Family, Layout, vocabulary
+from hipace_utils.lock import locked_estimator
+from hipace_utils.metrics import gap
+from hipace_utils.metrics.latents import word_means
+from hipace_utils.metrics.nulls import NoNullError, SiblingNulls, null_statistics, shuffled
+from hipace_utils.model.corpus import Corpus, Sample, samples
+from hipace_utils.model.info import Site
+from hipace_utils.progress import progress
+from hipace_utils.saes.controls import CONTROLS, control
+from hipace_utils.saes.dictionary import Dictionary
+from hipace_utils.saes.health import Health, health
+from hipace_utils.settings import Estimator, Runtime, Settings, validated
+from hipace_utils.stats import Estimate
+
+
+@cached(version=1, each=True)
+def _words(
+    sites: Sequence[Site], words: Sequence[str], templates: Sequence[str], runtime: Runtime
+) -> Iterator[np.ndarray]:
+    from hipace_utils.model.loading import load_model
+    from hipace_utils.model.prompts import word_activations
+
+    model = load_model(sites[0].model, runtime)
+    yield from word_activations(model, words, templates, sites, runtime.batch_size)
+
+
+@dataclass(frozen=True)
+class GapEvidence:
+    """The paper's statistic for the `SAE` and each control, and the SAE's less each control's."""
+
+    statistics: dict[str, Estimate]
+    differences: dict[str, Estimate]
+
+    @property
+    def beaten(self) -> list[str]:
+        """The controls that the SAE is reliably more negative than."""
+        return [name for name, difference in self.differences.items() if difference.high < 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """A cached method's key holds every field, so no input can be left out of one.
+
+    `words` are the rows of the word arrays. They stay the same when families are split off.
+    """
+
+    dictionary: Dictionary
+    families: Sequence[Family]
+    templates: Sequence[str]
+    settings: Settings
+    words: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not set(needed := vocabulary(self.families)) <= set(self.words):
+            object.__setattr__(self, "words", needed)
+
+    @classmethod
+    def of(
+        cls,
+        dictionaries: Sequence[Dictionary],
+        settings: Settings,
+        families: Sequence[Family] | None = None,
+        templates: Sequence[str] | None = None,
+    ) -> "list[Experiment]":
+        """One for each of a model's dictionaries, with their words read in one pass.
+
+        Families and templates that are not given are those that the settings name.
+        """
+        sites = [dictionary.site for dictionary in dictionaries]
+        families = families or chosen_families(sites[0].model, settings)
+        templates = templates or chosen_templates(settings)
+        _words(sites, vocabulary(families), templates, settings.runtime)
+        return [cls(dictionary, families, templates, settings) for dictionary in dictionaries]
+
+    @cached_property
+    def key(self) -> list[Any]:
+        inputs = [getattr(self, field.name) for field in dataclasses.fields(self)]
+        return [*inputs, Corpus(self.settings.corpus)]
+
+    def replace(self, **fields: Any) -> "Experiment":
+        return dataclasses.replace(self, **fields)
+
+    def using(self, **settings: Any) -> "Experiment":
+        return self.replace(settings=validated(Settings, {**dict(self.settings), **settings}))
+
+    def split(self, name: str) -> "Experiment":
+        """The same on one split's families alone, such as `discovery` or `holdout`."""
+        return self.replace(families=[family for family in self.families if family.split == name])
+
+    def control(self, kind: str) -> "Experiment":
+        """The same with a dictionary of this width and sparsity that learned nothing."""
+        return self.replace(dictionary=control(kind, self.dictionary, self.settings))
+
+    def controls(self) -> "dict[str, Experiment]":
+        return {kind: self.control(kind) for kind in CONTROLS}
+
+    @property
+    def site(self) -> Site:
+        return self.dictionary.site
+
+    @property
+    def estimator(self) -> Estimator:
+        locked = locked_estimator(self.site.layer, self.site.model.n_layers)
+        return self.settings.estimator or locked
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.families, self.words)
+
+    @cached_property
+    def sample(self) -> Sample:
+        """Corpus activations that no local dictionary was trained on."""
+        return samples([self.site], self.settings)[0]
+
+    def health(self) -> Health:
+        return health(self.dictionary, self.settings)
+
+    @cached_property
+    def activations(self) -> np.ndarray:
+        """[template, word, d_model], at each word's last token."""
+        return _words([self.site], self.words, self.templates, self.settings.runtime)[0]
+
+    @cached_property
+    def vectors(self) -> np.ndarray:
+        """[word, d_model], averaged over the templates."""
+        return np.asarray(self.activations.mean(0))
+
+    @cached
+    def codes(self) -> sparse.csr_array:
+        """[prompt, latent]. Word `w` in template `t` is row `t * len(words) + w`."""
+        prompts = self.activations.reshape(-1, self.activations.shape[-1])
+        return self.dictionary.encode(prompts, self.settings.device)
+
+    @cached_property
+    def word_codes(self) -> sparse.csr_array:
+        """[word, latent], averaged over the templates."""
+        return word_means(self.codes(), len(self.words))
+
+    @cached
+    def gaps(self) -> pd.DataFrame:
+        """One row a family: its split, size, scores, best parent atom and words."""
+        atoms = self.dictionary.atoms
+        directions = gap.parent_directions(self.vectors, self.layout, self.estimator)
+        return pd.DataFrame(
+            {
+                "family": [family.parent for family in self.families],
+                "split": [family.split for family in self.families],
+                "size": self.layout.sizes,
+                **gap.score(self.vectors, atoms, self.layout, self.estimator)._asdict(),
+                "parent_atom": gap.winning_atoms(directions, atoms),
+                "children": [", ".join(family.children) for family in self.families],
+            }
+        )
+
+    def gap_evidence(self) -> GapEvidence:
+        ours, seed = self.gaps(), self.settings.seed
+        controls = {kind: self.control(kind).gaps() for kind in CONTROLS}
+        return GapEvidence(
+            {name: gap.gap_statistic(t, seed) for name, t in {"SAE": ours, **controls}.items()},
+            {name: gap.statistic_difference(ours, t, seed) for name, t in controls.items()},
+        )
+
+    @cached
+    def _nulls(self) -> dict[str, Any]:
+        settings = self.settings
+        draws = progress(
+            shuffled(self.layout, settings.draws, settings.seed), "Nulls", settings.draws
+        )
+        atoms = self.dictionary.atoms
+        return vars(null_statistics(self.vectors, atoms, self.layout, self.estimator, draws))
+
+    def nulls(self) -> SiblingNulls | None:
+        """The statistic of shuffled families. None if they overlap too much to be shuffled."""
+        try:
+            found = self._nulls()
+        except NoNullError:
+            return None
+        return SiblingNulls(float(found["observed"]), found["fixed"], found["recomputed"])

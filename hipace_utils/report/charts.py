@@ -1,0 +1,173 @@
+"""One look for every chart: colour-blind-safe colours that keep their meaning through the book."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+COVARIANCE, TOKENS, WORDS = "covariance atoms", "token atoms", "word atoms"
+
+
+PARENT = "#D55E00"
+CHILD = "#0072B2"
+MIXED = "#009E73"
+CONTROL = "#8C8C8C"
+SECOND_CONTROL = "#B8A888"
+SAE = "#3A9AD9"
+PAPER = "#CC79A7"
+ACCENT = "#E69F00"
+GUIDE = "#8C8C8C"
+
+WIDTH = 560
+HEIGHT = 280
+
+CONFIG: dict[str, Any] = {
+    "font": "sans-serif",
+    "view": {"continuousWidth": WIDTH, "continuousHeight": HEIGHT, "stroke": None},
+    "axis": {
+        "labelFontSize": 11,
+        "titleFontSize": 12,
+        "titleFontWeight": "normal",
+        "gridColor": GUIDE,
+        "gridOpacity": 0.2,
+        "labelLimit": 240,
+    },
+    "axisQuantitative": {"tickCount": 7},
+    "legend": {
+        "orient": "top",
+        "symbolOpacity": 1,
+        "labelFontSize": 12,
+        "titleFontWeight": "normal",
+        "labelLimit": 260,
+    },
+    "header": {"labelFontSize": 12, "titleFontSize": 12},
+    "title": {"fontSize": 13},
+    "range": {"category": [SAE, ACCENT, MIXED, PAPER, PARENT, CHILD, CONTROL]},
+}
+
+
+def colours(field: str, palette: Mapping[str, str], title: str | None = None) -> alt.Color:
+    """A colour channel in which each value of `field` has a fixed colour."""
+    scale = alt.Scale(domain=list(palette), range=list(palette.values()))
+    return alt.Color(f"{field}:N", scale=scale, title=title)
+
+
+def rule_at(**position: float) -> alt.Chart:
+    """A dashed guide line, as in `rule_at(y=0)`."""
+    channels = {channel: alt.datum(value) for channel, value in position.items()}
+    line = alt.Chart(alt.Data(values=[{}])).mark_rule(color=GUIDE, strokeDash=[4, 3])
+    return line.encode(**channels)
+
+
+def specification(chart: alt.TopLevelMixin, name: str, description: str) -> dict[str, Any]:
+    """The chart as Vega-Lite, in the book's look, with its data, anchor name and alt text."""
+    with alt.data_transformers.disable_max_rows():
+        spec: dict[str, Any] = chart.to_dict(validate=False)
+    return {**spec, "config": CONFIG, "description": description, "usermeta": {"name": name}}
+
+
+SOURCES = {
+    "SAE": SAE,
+    COVARIANCE: CONTROL,
+    TOKENS: SECOND_CONTROL,
+    WORDS: MIXED,
+    "paper": PAPER,
+}
+_SHAPES = {
+    "SAE": "circle",
+    COVARIANCE: "square",
+    TOKENS: "triangle-up",
+    "paper": "diamond",
+    WORDS: "cross",
+}
+
+
+def gap_scatter(table: pd.DataFrame) -> alt.Chart:
+    """Gap against threshold, a point for each family; hovering shows its words."""
+    columns = ["family", "children", "split", "size", "lambda_c", "gap"]
+    data = table[columns].round(4)
+    data["children"] = data["children"].str.slice(0, 240)
+    splits = list(data["split"].unique())
+    return (
+        alt.Chart(data)
+        .mark_point(filled=True, opacity=0.8)
+        .encode(
+            x=alt.X("lambda_c:Q", title="threshold λc (log scale)").scale(
+                type="log", nice=False, padding=12
+            ),
+            y=alt.Y("gap:Q", title="gap: parent cosine − child cosine").scale(zero=False),
+            color=colours("split", dict(zip(splits, [ACCENT, SAE], strict=False))),
+            shape=alt.Shape("split:N", title=None).scale(domain=splits),
+            size=alt.Size("size:Q", legend=None).scale(range=[30, 170]),
+            tooltip=[
+                "family",
+                "children",
+                alt.Tooltip("lambda_c:Q", title="threshold", format=".3f"),
+                alt.Tooltip("gap:Q", format=".3f"),
+            ],
+        )
+    )
+
+
+def family_cosines(table: pd.DataFrame) -> alt.LayerChart:
+    """Bars of `cosine` for each `direction`, whose `kind` is parent or child residual."""
+    bars = alt.Chart(table.round(3)).encode(
+        x=alt.X("cosine:Q", title="cosine with the nearest atom").scale(domain=[0, 1]),
+        y=alt.Y("direction:N", sort=None, title=None),
+        tooltip=["direction", "cosine", "atom"],
+    )
+    palette = {"parent": PARENT, "child residual": CHILD}
+    return alt.layer(bars.mark_bar().encode(color=colours("kind", palette))).properties(
+        height=24 * len(table)
+    )
+
+
+def interval_plot(
+    table: pd.DataFrame,
+    title: str,
+    palette: dict[str, str] | None = None,
+    guide: float = 0,
+) -> alt.LayerChart:
+    """Values with intervals: a band for each `row`, and a mark in it for each `source`.
+
+    The table's other columns are `value`, `low` and `high`; the last two may be missing values.
+    """
+    present = set(table["source"])
+    palette = {name: colour for name, colour in (palette or SOURCES).items() if name in present}
+    shapes = [*_SHAPES.values(), "triangle-down"]
+    marks = [_SHAPES.get(name, shapes[index % len(shapes)]) for index, name in enumerate(palette)]
+    base = alt.Chart(table.round(3)).encode(
+        y=alt.Y("row:N", sort=list(table["row"].unique()), title=None).scale(paddingInner=0.3),
+        yOffset=alt.YOffset("source:N", sort=list(palette)),
+        color=colours("source", palette),
+        tooltip=["row", "source", "value", "low", "high"],
+    )
+    x = alt.X("value:Q", title=title).scale(zero=False)
+    points = base.mark_point(filled=True, size=80, opacity=1).encode(
+        x=x, shape=alt.Shape("source:N", title=None).scale(domain=list(palette), range=marks)
+    )
+    spans = base.mark_rule(strokeWidth=2).encode(x=alt.X("low:Q", title=title), x2="high:Q")
+    height = table["row"].nunique() * (14 + 12 * len(palette))
+    return alt.layer(rule_at(x=guide), spans, points).properties(height=height)
+
+
+def trend(
+    table: pd.DataFrame, x_title: str, y_title: str, palette: dict[str, str] | None = None
+) -> alt.LayerChart:
+    """A line with a band for each `source`: `value`, `low` and `high` against a doubling `row`."""
+    present = set(table["source"])
+    palette = {name: colour for name, colour in (palette or SOURCES).items() if name in present}
+    steps = sorted(int(step) for step in table["row"].unique())
+    base = alt.Chart(table.round(3)).encode(
+        x=alt.X("row:Q", title=x_title)
+        .scale(type="log", nice=False, padding=10)
+        .axis(values=steps),
+        color=colours("source", palette),
+    )
+    band = base.mark_area(opacity=0.15).encode(y=alt.Y("low:Q", title=y_title), y2="high:Q")
+    line = base.mark_line(point=True).encode(
+        y=alt.Y("value:Q", title=y_title).scale(zero=False),
+        tooltip=["source", "value", "low", "high"],
+    )
+    return alt.layer(band, line)

@@ -1,1 +1,0 @@
-"""Charts: a table goes in and an Altair chart comes out."""

@@ -1,1 +1,0 @@
-"""The cached steps that chapters and commands share."""

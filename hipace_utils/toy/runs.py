@@ -1,0 +1,81 @@
+"""What toy training starts from: the recipe, and each run's data and first weights."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from hipace_utils.errors import HipaceError
+from hipace_utils.settings import Options
+from hipace_utils.stats import unit
+from hipace_utils.toy.generator import Cell, Family
+
+Architecture = Literal["topk", "matryoshka", "archetypal", "archetypal_sampled"]
+
+BETAS = (0.9, 0.99)
+POINTS_PER_CHILD = 4
+_HELD_OUT = 1024
+
+
+class Recipe(Options):
+    """Adam on fresh samples. The rate holds for half of the steps, then falls to 0 in a line."""
+
+    steps: int = Field(default=2000, ge=1)
+    batch: int = Field(default=32, ge=1)
+    rate: float = Field(default=0.01, gt=0, allow_inf_nan=False)
+
+    def rate_at(self, step: int) -> float:
+        return self.rate * min(1.0, 2 * (1 - step / self.steps))
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One seed of one cell. All budgets and architectures share it, so comparisons are paired."""
+
+    family: Family
+    seed: int
+    start: np.ndarray  # unit atoms [atom, d]
+    mixing: np.ndarray  # an Archetypal SAE's first logits [atom, point]
+    held_out: np.ndarray  # active sets [sample, child]
+    batches: np.ndarray  # active sets [step, sample, child]
+
+    @classmethod
+    def draw(cls, cell: Cell, seed: int, recipe: Recipe) -> "Run":
+        rng = cell.rng(seed)
+        family = Family.random(cell, rng)
+        width = 2 * cell.size
+        start = unit(rng.standard_normal((width, cell.size + 1)))
+        mixing = 3 * rng.standard_normal((width, POINTS_PER_CHILD * cell.size))
+        held_out = family.draw(_HELD_OUT, rng)
+        batches = family.draw(recipe.steps * recipe.batch, rng)
+        return cls(
+            family, seed, start, mixing, held_out, batches.reshape(recipe.steps, recipe.batch, -1)
+        )
+
+    def strongest_first(self) -> np.ndarray:
+        """The starting atoms, from the one that responds most to the first batch downwards.
+
+        Order means nothing to plain TopK. Matryoshka's first latent learns only when it fires, so
+        it must not be one that starts out silent.
+        """
+        mean = self.batches[0].mean(0) @ self.family.children
+        return self.start[np.argsort(-self.start @ mean, kind="stable")]
+
+    def hull(self, sampled: bool) -> np.ndarray:
+        """The active sets of the training samples that an Archetypal SAE may mix [point, child].
+
+        Atoms are scaled to unit length, so only the cone of the points matters, and a sample that
+        is a sum of shorter ones adds nothing to it. The shortest distinct samples therefore stand
+        for the whole training set. With `sampled`, the points are the first that were drawn.
+        """
+        count = self.mixing.shape[-1]
+        active = self.batches.reshape(-1, self.family.cell.size)
+        active = active[active.any(-1)]
+        if not len(active):
+            raise HipaceError("No training sample has an active child. Raise p or the steps.")
+        if not sampled:
+            names = active @ (np.uint64(1) << np.arange(active.shape[-1], dtype=np.uint64))
+            active = active[np.sort(np.unique(names, return_index=True)[1])]
+            active = active[np.argsort(active.sum(-1), kind="stable")]
+        return active[np.arange(count) % len(active)]
