@@ -5,3 +5,5 @@ train:
   width: 2048
   passes: 1
   seed: [0, 1, 2]
+audit:
+  families: wordnet

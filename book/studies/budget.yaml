@@ -16,3 +16,5 @@ train:
   budget: [8, 16, 32, 64, 128]
   passes: 1
   seed: [0, 1, 2]
+audit:
+  families: wordnet

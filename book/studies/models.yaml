@@ -6,3 +6,5 @@ train:
     hook: blocks.12.hook_mlp_out
   - model: openai-community/gpt2
     hook: [blocks.6.hook_resid_post, blocks.11.hook_resid_post]
+audit:
+  families: wordnet
