@@ -7,11 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hipace_utils.errors import HipaceError
-from hipace_utils.families.files import read_families
-from hipace_utils.families.files import read_templates
+from hipace_utils.families.files import read_families, read_templates
 
 WANTED = {"Fruit": ("crème brûlée", "null", "007"), "no": ("NA", "New York")}
 CLEAN = "parent,child\nFruit,crème brûlée\nFruit,null\nFruit,007\nno,NA\nno,New York\n"
+BOMB = "a0: &a0 [x, y]\n" + "".join(
+    f"a{n + 1}: &a{n + 1} {{b: *a{n}, c: *a{n}}}\n" for n in range(60)
+)
 
 
 def read(folder, text, name="families.csv"):
@@ -81,6 +83,14 @@ def test_what_is_left_out_is_listed_with_its_reason(tmp_path):
         ('{"fruit": {"apple": 1}}', "f.json", "list of words"),
         ("fruit: apple, pear", "f.yaml", "list of words"),
         ("fruit: [apple", "f.yaml", "Cannot read"),
+        ('parent,child,notes\np,a,\np,b,"not sure\np,c,\np,d,\n', "f.csv", "line 3: .*quotes"),
+        ("parent,child,,\nmonth,January,February,March\n", "f.csv", "line 2: .*'February'"),
+        (CLEAN + "007,no\nNA,Fruit\n", "f.csv", "cannot contain itself"),
+        ('{"fruit": ["fig", "\\ud800"]}', "f.json", "lone surrogate"),
+        ('{"a":' * 100_000, "f.json", "100 levels"),
+        ("- " * 100_000, "f.yaml", "100 levels|nesting depth"),
+        ("a: &a {b: *a}", "f.yaml", "counting its aliases"),
+        (BOMB, "f.yaml", "counting its aliases"),
         ("parent,child\n" + "".join(f"p{n},a\n" for n in range(5001)), "f.csv", "5,000 families"),
     ],
     ids=lambda value: str(value)[:20],
@@ -104,8 +114,49 @@ def test_templates_are_tidied_and_checked(tmp_path):
     )
     templates, omitted = read_templates(path)
     assert templates == ["I saw {}", "A {set} of {}."]
-    assert [omission.item for omission in omitted] == ["My templates"]
+    assert [omission.item for omission in omitted] == ["My templates", "I saw {}"]
     for text, cause in [("{} is", "come first"), ("a {} {}", "exactly one"), ("", "no template")]:
         path.write_text(text)
         with pytest.raises(HipaceError, match=cause):
             read_templates(path)
+
+
+def test_other_columns_and_rows_that_stray_quotes_swallow_are_listed(tmp_path):
+    text = 'Title\nparent,child,notes\np,a,good\np,b,"odd\np,c,\np,d,5"\np,e,\n'
+    families, omitted = read(tmp_path, text)
+    assert families == {"p": ("a", "b", "e")}
+    assert [omission.item for omission in omitted] == ["Title", "p,c,", "p,d,5", "good, odd"]
+
+
+def test_nested_and_overlapping_families_are_the_same_in_every_form(tmp_path):
+    wanted = {"animal": ("dog", "pug", "collie", "cat"), "dog": ("pug", "collie")}
+    wanted["pet"] = ("pug", "cat")
+    tree = {"animal": {"dog": ["pug", "collie"], "cat": None}, "pet": ("pug", "cat")}
+    forms = {
+        "f.csv": "parent,child\nanimal,dog\nanimal,cat\ndog,pug\ndog,collie\npet,pug\npet,cat",
+        "flat.yaml": "animal: [dog, cat]\ndog: [&a pug, collie]\npet: [*a, cat]",
+        "list.yaml": "animal:\n- dog: [pug, collie]\n- cat\npet: [pug, cat]",
+        "f.json": json.dumps(tree),
+    }
+    for name, text in forms.items():
+        assert read(tmp_path, text, name) == (wanted, [])
+    assert {family.parent: family.children for family in read_families(tree)[0]} == wanted
+
+
+def test_python_values_meet_the_same_checks_and_limits():
+    assert read_families({"one": {"b ", "a"}})[0][0].children == ("a", "b")
+    assert read_templates(("I  saw {}",))[0] == ["I saw {}"]
+    endless = {}
+    endless["a"] = endless
+    for reader, value, cause in [
+        (read_families, {"fruit": "apple"}, "list of words"),
+        (read_families, ["apple", "pear"], "must map each parent"),
+        (read_families, {"a": list(map(str, range(1001)))}, "1,000 children"),
+        (read_families, endless, "100 levels"),
+        (read_templates, [f"{n} {{}}" for n in range(33)], "32 templates"),
+        (read_templates, ["Q:\nA: {}"], "runs over lines"),
+        (read_templates, ["\ud800 {}"], "lone surrogate"),
+        (read_templates, [1], "list of templates"),
+    ]:
+        with pytest.raises(HipaceError, match=cause):
+            reader(value)

@@ -11,7 +11,7 @@ import yaml
 
 from hipace_utils import lock
 from hipace_utils.errors import HipaceError
-from hipace_utils.families.files import read_text
+from hipace_utils.families.parsing import read_text
 from hipace_utils.keys import digest, file_digest
 from hipace_utils.model.info import parse_hook
 from hipace_utils.saes.recipe import Recipe
