@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from benchmarks.contest import Contest
-from hipace_utils.stats import unit
+from hipace_utils.builtin import wordnet_families
+from hipace_utils.families.family import Layout, vocabulary
 from hipace_utils.metrics.gap import score
-from hipace_utils.families.family import Layout
 from hipace_utils.metrics.nulls import shuffled
-from hipace_utils.families.family import vocabulary
-from hipace_utils.builtin import in_split, locked_families
+from hipace_utils.model.info import paper_model
+from hipace_utils.stats import unit
 
 DRAWS, ATOMS, D_MODEL = 500, 32_768, 768
 
@@ -32,7 +32,7 @@ def one_product_a_draw(
 
 
 def contest() -> Contest:
-    families = in_split(locked_families("noun_families"), "discovery")
+    families = [f for f in wordnet_families(paper_model()) if f.split == "discovery"]
     words = vocabulary(families)
     layout = Layout.of(families, words)
     rng = np.random.default_rng(0)

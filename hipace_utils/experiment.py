@@ -38,12 +38,22 @@ def _words(
     yield from word_activations(model, words, templates, sites, runtime.batch_size)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GapEvidence:
-    """The paper's statistic for the `SAE` and each control, and the SAE's less each control's."""
+    """The paper's statistic against its controls, from the gap tables of the `SAE` and of each."""
 
-    statistics: dict[str, Estimate]
-    differences: dict[str, Estimate]
+    tables: dict[str, pd.DataFrame]
+    seed: int = 0
+
+    @cached_property
+    def statistics(self) -> dict[str, Estimate]:
+        return {name: gap.gap_statistic(table, self.seed) for name, table in self.tables.items()}
+
+    @cached_property
+    def differences(self) -> dict[str, Estimate]:
+        """The SAE's statistic less each control's, with a paired interval."""
+        ours = self.tables["SAE"]
+        return {c: gap.statistic_difference(ours, self.tables[c], self.seed) for c in CONTROLS}
 
     @property
     def beaten(self) -> list[str]:
@@ -167,21 +177,15 @@ class Experiment:
         )
 
     def gap_evidence(self) -> GapEvidence:
-        ours, seed = self.gaps(), self.settings.seed
         controls = {kind: self.control(kind).gaps() for kind in CONTROLS}
-        return GapEvidence(
-            {name: gap.gap_statistic(t, seed) for name, t in {"SAE": ours, **controls}.items()},
-            {name: gap.statistic_difference(ours, t, seed) for name, t in controls.items()},
-        )
+        return GapEvidence({"SAE": self.gaps(), **controls}, self.settings.seed)
 
     @cached
     def _nulls(self) -> dict[str, Any]:
-        settings = self.settings
-        draws = progress(
-            shuffled(self.layout, settings.draws, settings.seed), "Nulls", settings.draws
-        )
-        atoms = self.dictionary.atoms
-        return vars(null_statistics(self.vectors, atoms, self.layout, self.estimator, draws))
+        count, seed, device = self.settings.draws, self.settings.seed, self.settings.device
+        draws = progress(shuffled(self.layout, count, seed), "Nulls", count)
+        inputs = self.vectors, self.dictionary.atoms, self.layout, self.estimator
+        return vars(null_statistics(*inputs, draws, device))
 
     def nulls(self) -> SiblingNulls | None:
         """The statistic of shuffled families. None if they overlap too much to be shuffled."""

@@ -1,18 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse
 
-from hipace_utils.saes.controls import COVARIANCE, TOKENS, control_atoms
-from hipace_utils.stats import unit
-from hipace_utils.evaluation import gap_on_device
-from hipace_utils.metrics.consensus import consensus, residual_share, strongest_latents
+from hipace_utils.families.family import Layout, nested
+from hipace_utils.metrics import gap
 from hipace_utils.metrics.gap import parent_directions, score
-from hipace_utils.families.family import Layout
-from hipace_utils.metrics.consensus import shared_shares
+from hipace_utils.saes.controls import COVARIANCE, TOKENS, control_atoms
 from hipace_utils.settings import ESTIMATORS
+from hipace_utils.stats import unit
 
 
 def by_definition(h, parent_word, atoms, estimator):
@@ -35,23 +34,23 @@ def test_the_fast_score_equals_the_definition(seed, sizes, estimator):
     rng = np.random.default_rng(seed)
     vectors = (rng.normal(size=(60, 24)) + 3 * rng.normal(size=24)).astype(np.float32)
     atoms = unit(rng.normal(size=(301, 24))).astype(np.float32)
-    order = rng.permutation(60)
-    layout = Layout(order[: sum(sizes)], np.array(sizes), order[-len(sizes) :])
+    overlapping = np.concatenate([rng.choice(20, size, replace=False) for size in sizes])
+    layout = Layout(overlapping, np.array(sizes), 20 + rng.choice(40, len(sizes)))
     scores = score(vectors, atoms, layout, estimator)
     directions = parent_directions(vectors, layout, estimator)
     for f, members in enumerate(layout.members):
         exact = vectors.astype(float)
-        v, threshold, gap = by_definition(
+        v, boundary, expected = by_definition(
             exact[members], exact[layout.parents[f]], atoms, estimator
         )
         assert directions[f] == pytest.approx(v, abs=1e-5)
-        assert scores.lambda_c[f] == pytest.approx(threshold, rel=1e-6)
-        assert scores.gap[f] == pytest.approx(gap, abs=1e-5)
+        assert scores.lambda_c[f] == pytest.approx(boundary, rel=1e-6)
+        assert scores.gap[f] == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_the_search_for_a_gpu_scores_draws_as_the_compiled_one_does(estimator, monkeypatch):
-    monkeypatch.setattr(gap_on_device, "_ROWS_AT_ONCE", 20)
+    monkeypatch.setattr(gap, "_VALUES_AT_ONCE", 20)
     rng = np.random.default_rng(0)
     vectors = (1 + rng.normal(size=(60, 24))).astype(np.float32)
     atoms = unit(rng.normal(size=(2500, 24)))
@@ -73,6 +72,13 @@ def test_a_planted_family_gives_back_its_alpha_and_the_sign_of_its_gap():
     assert score(vectors, frame[1:], layout, "word").gap[0] == pytest.approx(-1)
 
 
+def test_a_dictionary_that_points_away_from_a_family_gets_negative_cosines():
+    vectors = np.array([[1, 1], [1, -1]], dtype=np.float32)
+    layout = Layout(np.arange(2), np.array([2]), np.array([0]))
+    scores = score(vectors, np.array([[-0.6, 0.8]]), layout, "mean")
+    assert (scores.parent_cos[0], scores.child_cos[0]) == pytest.approx((-0.6, 0), abs=1e-6)
+
+
 @pytest.mark.parametrize("kind", [COVARIANCE, TOKENS])
 def test_control_atoms_follow_the_covariance_and_ignore_the_mean(kind):
     sample = np.random.default_rng(0).normal(size=(5000, 3)) * [10, 1, 1] + [0, 50, 0]
@@ -82,25 +88,21 @@ def test_control_atoms_follow_the_covariance_and_ignore_the_mean(kind):
     assert abs(atoms.mean(0)).max() < 0.1
 
 
-def test_consensus_counts_the_modal_winner_and_never_a_silent_prompt():
-    codes = sparse.csr_array(
-        np.array([[0, 2, 1], [0, 3, 0], [0, 0, 0], [0, 1, 0], [0, 1, 5], [0, 0, 0]], float)
-    )
-    layout = Layout(np.array([0, 1, 2, 2]), np.array([3, 1]), np.array([0, 0]))
-    modal, share = consensus(strongest_latents(codes, words=3), layout)
-    assert modal[0] == 1
-    assert share.tolist() == [0.5, 0]
+def test_the_evidence_and_the_nulls_start_from_the_gap_table_s_statistic(quick_runs):
+    run = quick_runs[6].split("discovery")
+    evidence, nulls = run.gap_evidence(), run.using(draws=19).nulls()
+    assert nulls.observed == pytest.approx(evidence.statistics["SAE"].value)
+    assert len(nulls.fixed) == len(nulls.recomputed) == 19
+    for name, difference in evidence.differences.items():
+        assert difference.value == pytest.approx(nulls.observed - evidence.statistics[name].value)
 
 
-def test_the_residual_share_is_one_for_a_difference_of_children_and_zero_for_their_mean():
-    vectors = np.eye(5)[0] + 0.5 * np.eye(5)[1:4]
-    layout = Layout(np.tile(np.arange(3), 2), np.array([3, 3]), np.array([0, 0]))
-    atoms = unit(np.array([vectors[0] - vectors[1], vectors.mean(0)]))
-    assert residual_share(vectors, layout, atoms) == pytest.approx([1, 0])
-
-
-def test_the_shared_share_tells_a_parent_latent_from_child_latents_and_ignores_generic_ones():
-    parent = np.array([[3], [3], [3], [0], [0], [0]])
-    codes = sparse.csr_array(np.hstack([parent, np.eye(6), np.full((6, 1), 9)]))
-    layout = Layout(np.arange(6), np.array([3, 3]), np.array([0, 0]))
-    assert shared_shares(codes, layout) == pytest.approx([0.75, 0])
+def test_one_family_or_one_tree_has_gaps_but_no_null(quick_runs):
+    run = quick_runs[6]
+    flat = [replace(family, split="own") for family in run.families[:3]]
+    tree = {f.parent: f.children for f in flat[1:]} | {flat[0].parent: [f.parent for f in flat[1:]]}
+    expected = run.gaps()["gap"]
+    for families, same in ((flat[:1], expected[:1]), (nested(tree), expected[1:3])):
+        own = run.replace(families=families)
+        assert own.gaps()["gap"][: len(same)].tolist() == pytest.approx(same.tolist(), abs=1e-5)
+        assert own.nulls() is None

@@ -4,9 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, stats
 
-from hipace_utils.metrics.latents import NO_LATENT, SPLITS, FamilyLatents, word_means
-from hipace_utils.evaluation.latents_holes import find_holes
 from hipace_utils.families.family import Layout
+from hipace_utils.metrics.latents import NO_LATENT, FamilyLatents, word_means
 from hipace_utils.metrics.nulls import shuffled
 
 
@@ -27,7 +26,7 @@ def test_latents_and_aucs_equal_brute_force_and_mann_whitney(seed, density):
     groups = [rng.choice(40, size, replace=False) for size in (2, 3, 4, 7, 12)]  # they overlap
     layout = Layout(np.concatenate(groups), np.array([len(g) for g in groups]), np.zeros(5, int))
     found = FamilyLatents(sparse.csr_array(codes), layout, seed)
-    keys = np.random.default_rng(seed).random((SPLITS, len(layout.children)))
+    keys = np.random.default_rng(seed).random((10, len(layout.children)))
     latents, aucs = found.latents(), found.auc()
     assert np.isnan(aucs[:2]).all()
     for family, (own, start) in enumerate(zip(groups, layout.starts, strict=True)):
@@ -50,7 +49,8 @@ def test_a_latent_for_each_family_scores_one_and_shuffles_near_a_half():
     found = FamilyLatents(sparse.csr_array(np.eye(30)[layout.owners]), layout)
     assert list(found.latents()) == list(range(30))
     np.testing.assert_allclose(found.auc(), 1)
-    assert found.shuffled_auc(shuffled(layout, 50, 0)).mean() == pytest.approx(0.5, abs=0.05)
+    shuffles = [found.auc(draw) for draw in shuffled(layout, 50, 0)]
+    assert np.mean(shuffles) == pytest.approx(0.5, abs=0.05)
 
 
 def test_a_latent_for_each_word_finds_no_sibling():
@@ -74,19 +74,3 @@ def test_word_means_average_over_templates():
     codes = np.random.default_rng(0).random((3, 5, 4))
     found = word_means(sparse.csr_array(codes.reshape(15, 4)), 5)
     np.testing.assert_allclose(found.toarray(), codes.mean(0))
-
-
-def test_a_hole_is_a_silent_prompt_whose_family_direction_another_latent_carries():
-    axes = np.eye(4, dtype=np.float32)
-    atoms = np.array([axes[0], -axes[0], (axes[0] + axes[1]) / 2**0.5, axes[2]])
-    prompts = np.tile(np.repeat([axes[0], -axes[0]], 5, axis=0), (2, 1, 1))
-    codes = np.tile(np.repeat(np.eye(4)[:2], 5, axis=0), (2, 1, 1))
-    codes[1, 0] = [0, 0, 1, 3]  # absorbed by latent 2; latent 3 is stronger, but orthogonal
-    codes[0, 1] = [0, 0, 0.5, 0]  # latent 2 carries 35%
-    codes[0, 2] = [0.1, 0, 1, 0]  # the family latent fires
-    codes[0, 3] = 0
-    first, second = find_holes(
-        prompts, sparse.csr_array(codes.reshape(20, 4)), atoms, blocks(2, 5), np.array([0, 1])
-    )
-    assert (list(first.words), list(first.absorbers)) == ([0], [2])
-    assert len(second.words) == 0

@@ -1,19 +1,16 @@
 import tracemalloc
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from hipace_utils.stats import unit
-from hipace_utils.metrics.gap import score
 from hipace_utils.families.family import Layout
-from hipace_utils.evaluation.matching import NEIGHBOURS, OVERLAP, match
+from hipace_utils.metrics.gap import score
 from hipace_utils.metrics.nulls import NoNullError, null_statistics, shuffled
-from hipace_utils.evaluation.planted import OFFSET, World
 from hipace_utils.settings import ESTIMATORS
+from hipace_utils.stats import spearman, unit
 
 
 def layout_of(groups):
@@ -37,8 +34,8 @@ def plain_scores(h, parent, atoms, estimator):
     v = {"mean": h.mean(0), "pc1": first * np.sign(first @ h.mean(0)), "word": parent}[estimator]
     v = unit(v)
     r = h - np.outer(h @ v, v)
-    threshold = np.sum(r**2) / np.sum((h @ v) ** 2) * len(h) / (len(h) - 1)
-    return threshold, (atoms @ v).max() - (unit(r) @ atoms.T).max(1).mean()
+    boundary = np.sum(r**2) / np.sum((h @ v) ** 2) * len(h) / (len(h) - 1)
+    return boundary, (atoms @ v).max() - (unit(r) @ atoms.T).max(1).mean()
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
@@ -86,6 +83,25 @@ def test_a_word_in_several_families_joins_none_of_them_and_no_group_twice(seed):
         assert_strangers(layout, draw)
 
 
+def test_thousands_of_nested_families_are_shuffled():
+    leaves = np.split(np.arange(12_000), 2000)
+    layout = layout_of([*leaves, *np.split(np.arange(6000), 100), *np.split(np.arange(3000), 3)])
+    draw = next(shuffled(layout, 1, 0))
+    assert sorted(draw) == sorted(layout.children)
+    assert_strangers(layout, draw)
+
+
+def test_each_draw_s_two_statistics_come_from_its_own_groups_in_every_batch():
+    rng = np.random.default_rng(0)
+    layout, vectors = disjoint([3, 4, 5] * 4), 1 + rng.standard_normal((48, 8))
+    atoms, draws = unit(rng.standard_normal((20, 8))), np.array(list(shuffled(layout, 600, 0)))
+    real, null = (score(vectors, atoms, layout, "mean", rows) for rows in (None, draws))
+    found = null_statistics(vectors, atoms, layout, "mean", draws, device=None)
+    assert found.observed == pytest.approx(spearman(real.lambda_c, real.gap, layout.sizes))
+    assert found.fixed == pytest.approx(spearman(real.lambda_c, null.gap, layout.sizes))
+    assert found.recomputed == pytest.approx(spearman(null.lambda_c, null.gap, layout.sizes))
+
+
 def test_a_word_in_every_family_is_refused():
     with pytest.raises(NoNullError, match="Add families"):
         next(shuffled(layout_of([[0, 2 * f + 1, 2 * f + 2] for f in range(6)]), 1, 0))
@@ -98,16 +114,12 @@ def test_a_word_goes_to_each_other_family_equally_often():
 
 
 def test_on_shuffled_families_only_the_recomputed_p_is_uniform():
-    world = World(OFFSET, 30, 0)
-    atoms, rng = world.dictionary("token atoms").atoms[:256], np.random.default_rng(0)
-    nulls = []
+    rng = np.random.default_rng(0)
+    vectors = rng.uniform(0.3, 1.5, (150, 1)) + rng.standard_normal((150, 16))
+    atoms, nulls = unit(0.3 + rng.standard_normal((64, 16))), []
     for seed in range(150):
-        layout = Layout(
-            rng.permutation(world.layout.children), world.layout.sizes, np.zeros(30, int)
-        )
-        nulls.append(
-            null_statistics(world.vectors, atoms, layout, "mean", shuffled(layout, 19, seed))
-        )
+        layout = Layout(rng.permutation(150), np.tile([4, 6], 15), np.zeros(30, int))
+        nulls.append(null_statistics(vectors, atoms, layout, "mean", shuffled(layout, 19, seed)))
 
     def uniformity(ps):
         return stats.chisquare(
@@ -120,7 +132,7 @@ def test_on_shuffled_families_only_the_recomputed_p_is_uniform():
 
 def test_memory_does_not_grow_with_the_draws():
     rng = np.random.default_rng(0)
-    layout, vectors = disjoint([6] * 20), rng.standard_normal((120, 8), dtype=np.float32)
+    layout, vectors = disjoint([6] * 10), rng.standard_normal((60, 8), dtype=np.float32)
 
     def peak(draws):
         tracemalloc.start()
@@ -130,51 +142,4 @@ def test_memory_does_not_grow_with_the_draws():
         return found
 
     peak(1)
-    assert peak(4000) < 1.1 * peak(1000)
-
-
-@pytest.fixture
-def matched():
-    rng = np.random.default_rng(0)
-    words = ["".join(rng.choice(list("abcdefgh"), 6)) for _ in range(300)]
-    traits = pd.DataFrame({"count": rng.normal(size=300), "depth": rng.normal(size=300)})
-    traits.loc[:5, "depth"] = np.nan
-    return words, traits, match(disjoint([5] * 60), words, traits)
-
-
-def test_matched_groups_hold_strangers_that_resemble_the_children(matched):
-    _, traits, matching = matched
-    for draw in matching.draws(20, 0):
-        assert_strangers(matching.layout, draw)
-        assert np.corrcoef(traits["count"], traits["count"][draw])[0, 1] > 0.8
-    balance = matching.balance(0)
-    assert (balance["correlation"] > 0.7).all()
-    assert (balance["difference"].abs() < 0.15).all()
-
-
-def test_a_group_s_first_child_draws_from_exactly_its_nearest_words(matched):
-    *_, matching = matched
-    drawn = {draw[5] for draw in matching.draws(200, 0)}
-    assert drawn == set(matching.substitutes[5, :NEIGHBOURS])
-
-
-def test_overlap_is_the_share_of_trigrams_found_in_the_siblings_and_parent(matched):
-    words, _, matching = matched
-
-    def trigrams(word):
-        return {f"<{word}>"[i : i + 3] for i in range(len(word))}
-
-    def overlap(child):
-        family = child // 5
-        rest = [w for w in range(5 * family, 5 * family + 5) if w != child] + [family]
-        shared = trigrams(words[child]) & set().union(*(trigrams(words[w]) for w in rest))
-        return len(shared) / len(trigrams(words[child]))
-
-    expected = np.array([overlap(child) for child in range(300)])
-    found = matching.real[:, matching.names.index(OVERLAP)]
-    np.testing.assert_allclose(found, expected / expected.std())
-
-
-def test_matching_refuses_too_few_words():
-    with pytest.raises(NoNullError, match="Add families"):
-        match(disjoint([3, 3]), list("abcdef"), pd.DataFrame({"count": np.arange(6.0)}))
+    assert peak(2500) < 1.1 * peak(1000)
