@@ -22,6 +22,7 @@ sphinx:
     html_title: HiPACE
     html_theme_options:
       navbar_persistent: []
+    mathjax_path: tex-svg-full.js  # our extension copies it from sphinx-mathjax-offline
     myst_heading_anchors: 3
     nb_render_markdown_format: myst
     nb_code_prompt_show: Show the code

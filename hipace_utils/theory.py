@@ -2,7 +2,7 @@
 
 A family has `size` children, each active with probability `p`. With orthonormal `v` and `r_i`, a
 sample with `k` active children is `x = k v + alpha * sum(r_i)`, and child `i`'s atom is
-`v + alpha r_i`. A code costs its squared error plus `penalty` for each atom that fires.
+`v + alpha r_i`. A code costs its squared error plus a price, `penalty`, for each atom that fires.
 
 Arguments are numbers or arrays, which broadcast; numbers give a number. The proof chapter derives
 every formula here from the vectors.
@@ -76,7 +76,7 @@ def _finite(formula: Callable[_Arguments, Any]) -> Callable[_Arguments, Any]:
 
 @_finite
 def critical_penalty(k: ArrayLike, alpha: ArrayLike) -> Any:
-    """Theorem 1: the penalty `alpha^2 k / (k - 1)` above which the parent beats the children.
+    """Theorem 1: the price `alpha^2 k / (k - 1)` above which the parent beats the children.
 
     There is no boundary below `k = 2`: a lone child is exact, at the parent's price.
     """
@@ -88,28 +88,8 @@ def critical_penalty(k: ArrayLike, alpha: ArrayLike) -> Any:
 def centroid_penalty(k: ArrayLike, size: ArrayLike, alpha: ArrayLike) -> Any:
     """Proposition 4: the boundary `alpha^2 k (1 - k/size) / (k - 1)` of the children's centroid."""
     k, size, alpha = _together(_count("k", k, 2), _count("size", size, 2), _amount("alpha", alpha))
-    _at_most("k", k, "size", size)
+    _numbers("k", k, "at most size", lambda k: k <= size)
     return critical_penalty(k, alpha) * (1 - k / size)
-
-
-def _at_most(name: str, value: Floats, limit_name: str, limit: Floats) -> None:
-    over = value > limit
-    if over.any():
-        raise HipaceError(
-            f"{name} must be at most {limit_name}, but {value[over][0]:g} > {limit[over][0]:g}."
-        )
-
-
-@_finite
-def refitted_error(k: ArrayLike, m: ArrayLike, alpha: ArrayLike) -> Any:
-    """The error `a (k - m)(k + a) / (m + a)`, with `a = alpha^2`, of `m` active children.
-
-    Their coefficients are fitted by least squares. With `m = 0` this is the whole of `|x|^2`.
-    """
-    k, m, alpha = _together(_count("k", k, 0), _count("m", m, 0), _amount("alpha", alpha))
-    _at_most("m", m, "k", k)
-    a = alpha**2
-    return (k - m) * (k + a) * np.where(m > 0, a / (m + a), 1)
 
 
 @_finite
@@ -127,7 +107,8 @@ def optimal_cost(k: ArrayLike, alpha: ArrayLike, penalty: ArrayLike) -> Any:
     best = np.minimum(k * (k + a), a * k + penalty)
     for rounded in (np.floor(stationary), np.ceil(stationary)):
         m = np.minimum(np.maximum(rounded, 1), k)
-        best = np.minimum(best, refitted_error(k, m, alpha) + penalty * m)
+        refitted_error = (k - m) * (k + a) * np.where(m > 0, a / (m + a), 1)
+        best = np.minimum(best, refitted_error + penalty * m)
     return best
 
 
@@ -140,18 +121,6 @@ def _count_distribution(size: float, p: float, least: int) -> Floats:
 
 
 @_finite
-def onset_share(size: ArrayLike, p: ArrayLike, alpha: ArrayLike, penalty: ArrayLike) -> Any:
-    """Among samples with `k >= 2`, the share whose parent code is no dearer than the children."""
-
-    def share(size: float, p: float, alpha: float, penalty: float) -> float:
-        absorbed = critical_penalty(np.arange(2, size + 1), alpha) <= penalty * (1 + _ROUNDING)
-        return min(1.0, _count_distribution(size, p, 2)[2:][absorbed].sum())
-
-    arrays = _together(*_family(size, p, 2), _amount("alpha", alpha), _amount("penalty", penalty))
-    return np.vectorize(share, otypes=[float])(*arrays)
-
-
-@_finite
 def modal_count(size: ArrayLike, p: ArrayLike) -> Any:
     """The paper's `k* = floor((size + 1) p)`: the likeliest `k`, and the larger of two that tie."""
     size, p = _together(*_family(size, p, 1))
@@ -160,7 +129,7 @@ def modal_count(size: ArrayLike, p: ArrayLike) -> Any:
 
 @_finite
 def median_count(size: ArrayLike, p: ArrayLike) -> Any:
-    """The largest `j` with `P(k >= j | k >= 2) >= 1/2`. The 50% onset is its critical penalty."""
+    """The largest `j` with `P(k >= j | k >= 2) >= 1/2`. The 50% onset is its boundary."""
 
     def median(size: float, p: float) -> int:
         at_least = np.cumsum(_count_distribution(size, p, 2)[::-1])[::-1]
@@ -171,7 +140,7 @@ def median_count(size: ArrayLike, p: ArrayLike) -> Any:
 
 @_finite
 def expected_cost_penalty(size: ArrayLike, p: ArrayLike, alpha: ArrayLike) -> Any:
-    """The penalty at which coding every sample by the parent, or by its children, costs the same.
+    """The price at which coding every sample by the parent, or by its children, costs the same.
 
     This is `alpha^2 K p / (K p - 1 + (1 - p)^K)`, with `K = size`. It is summed as
     `alpha^2 E[k] / E[k - 1]` over `k >= 1`, since that denominator cancels when `p` is small.

@@ -1,15 +1,15 @@
-import json
 import re
 
 import numpy as np
 import pytest
+from cells import cells, code, run
 from scipy.stats import binom
 
-from hipace_utils import sources
 from hipace_utils.errors import HipaceError
-from hipace_utils.report.exercises import EXERCISES, check
 
-CELLS = json.loads(sources.notebook_path("theory").read_bytes())["cells"]
+check = run(code("theory")[:2], {})["check"]
+EXERCISES = check.__globals__["EXERCISES"]
+CELLS = cells("theory")
 # Each exercise is three cells: the question, the answer to fill in, and the folded solution.
 LESSON = {
     re.search(r'check\("(\w+)"', "".join(cell["source"]))[1]: CELLS[index - 1 : index + 2]
@@ -18,9 +18,9 @@ LESSON = {
 }
 
 
-def feedback(code):
+def feedback(cell):
     """Run a cell as a student would, and return the value of its last line."""
-    *definition, last = code.strip().splitlines()
+    *definition, last = cell.strip().splitlines()
     namespace = {"np": np, "check": check}
     exec("\n".join(definition), namespace)
     return eval(last, namespace)
@@ -38,9 +38,9 @@ def test_an_exercise_is_timed_starts_unanswered_and_has_a_solution_that_passes(n
     assert feedback(answer).status == "unanswered"
     assert LESSON[name][2]["metadata"]["tags"] == ["solution"]
     assert solution.startswith("<details><summary>Solution</summary>")
-    (code,) = re.findall(r"```python\n(.*?)```", solution, re.DOTALL)
-    assert f'check("{name}"' in code
-    assert feedback(code).status == "correct"
+    (cell,) = re.findall(r"```python\n(.*?)```", solution, re.DOTALL)
+    assert f'check("{name}"' in cell
+    assert feedback(cell).status == "correct"
 
 
 @pytest.mark.parametrize("name", EXERCISES)
@@ -66,9 +66,9 @@ def test_the_cases_tell_every_known_mistake_from_the_others(name):
         ("centroid_error", lambda k, n, alpha: k * (alpha - alpha * k / n) ** 2, "forgot"),
         ("mixed_cost", lambda k, m, alpha, c: (k - m) * alpha**2 + m * c, "is the parent"),
         ("refit", lambda k, m, alpha: k / m, "overshoots"),
-        ("shift", lambda k, alpha: alpha * alpha, "new threshold"),
-        ("meaning", lambda s: "firing" if "fires" in s else "hole" if "same" in s else "structural",
-         "Both concern firing"),
+        ("shift", lambda k, alpha: alpha * alpha, "new boundary"),
+        ("meaning", lambda s: "firing" if "fires" in s else "feature" if "same" in s else
+         "structural", "Both concern firing"),
         ("boundary", lambda k, alpha: 7.0, "you get 7"),
         ("boundary", lambda k, alpha: "text", "you get"),
         ("boundary", lambda k, alpha: [alpha**2 * k / (k - 1)] * 2, "you get"),

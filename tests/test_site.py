@@ -1,17 +1,18 @@
-"""The built site and an audit's report, in Chromium, from `file://`."""
+"""The built site, with its sample report, in Chromium, from `file://`."""
 
 import os
+import shutil
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
 
 from hipace_utils import sources
-from hipace_utils.report.executed import cell_sources
-from hipace_utils.report.handout import chromium
+from hipace_utils.report.site import cell_sources
 
 pytestmark = pytest.mark.site
 
+CHROMIUM = os.environ.get("HIPACE_CHROMIUM", "chromium")
 SITE = Path(os.environ.get("HIPACE_SITE", "_build/html")).absolute()
 PAGES = sorted(
     page.relative_to(SITE).as_posix()
@@ -26,7 +27,7 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium())
+        yield driver.chromium.launch(executable_path=shutil.which(CHROMIUM))
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ def visit(browser):
 
 
 def test_the_site_has_been_built():
-    assert {"index.html", "rq2.html", "guide/audit.html"} <= set(PAGES)
+    assert {"index.html", "rq2.html", "guide/audit.html", "sample-report.html"} <= set(PAGES)
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -86,10 +87,16 @@ def test_a_slider_changes_the_front_pages_figure(visit):
     )
 
 
-def test_an_audits_report_stands_alone_and_sorts(visit, hipace, tmp_path):
-    assert hipace("audit", "local", "--out", tmp_path, "--preset", "quick", "--draws", 20)[0] == 0
-    page = visit(tmp_path / "report.html")
-    assert page.locator(".hipace-chart svg.marks").count() == 4
-    page.get_by_role("button", name="size").click()
-    sizes = [int(text) for text in page.locator(".sortable td:nth-child(2)").all_inner_texts()]
+@pytest.mark.parametrize("chapter", sources.CHAPTERS)
+def test_a_chapters_answer_has_taken_the_place_kept_for_it(chapter):
+    assert "The answer appears here" not in (SITE / f"{chapter}.html").read_text()
+
+
+def test_the_sample_report_stands_alone_and_sorts(visit, tmp_path):
+    page = visit(Path(shutil.copy(SITE / "sample-report.html", tmp_path)))
+    assert page.locator(".hipace-chart svg.marks").count() > 0
+    table = page.locator(".sortable").first
+    column = table.locator("th").all_inner_texts().index("size") + 1
+    table.get_by_role("button", name="size", exact=True).click()
+    sizes = [int(text) for text in table.locator(f"td:nth-child({column})").all_inner_texts()]
     assert sizes == sorted(sizes, reverse=True) and sizes[0] > sizes[-1]

@@ -1,21 +1,31 @@
 import subprocess
 import sys
 from fractions import Fraction
+from itertools import combinations
 from math import comb
 
 import numpy as np
 import pytest
+from cells import code
 from hypothesis import example, given
 from hypothesis import strategies as st
-from scipy.stats import binom
 
 from hipace_utils import theory
 from hipace_utils.errors import HipaceError
-from hipace_utils.proofs import brute
 
 alphas = st.floats(0.05, 3)
 sizes = st.integers(2, 60)
 percents = st.integers(1, 99)
+
+
+def family(size, alpha):
+    """The parent [1, d] and the children [size, d]."""
+    axes = np.eye(size + 1)
+    return axes[:1], axes[0] + alpha * axes[1:]
+
+
+def error(x, atoms):
+    return np.square(x - x @ np.linalg.pinv(atoms) @ atoms).sum()
 
 
 @pytest.mark.parametrize(
@@ -32,7 +42,6 @@ percents = st.integers(1, 99)
         (theory.optimal_cost, (3, 0, 0), 0),
         (theory.optimal_cost, (3, 0, 2), 2),
         (theory.optimal_cost, (1, 0.5, 100), 1.25),
-        (theory.refitted_error, (3, 0, 0), 9),
         (theory.centroid_penalty, (4, 8, 0.5), 1 / 6),
         (theory.centroid_penalty, (8, 8, 0.5), 0),
         (theory.modal_count, (8, 0.3), 2),
@@ -52,30 +61,30 @@ def test_exact_values_come_back_as_plain_numbers(function, arguments, exact):
     assert value == pytest.approx(exact, rel=1e-7)
 
 
-@given(k=st.integers(0, 6), alpha=alphas, seed=st.integers(0, 99))
-@example(k=2, alpha=0.5, seed=0)
-def test_the_optimal_cost_is_the_least_over_all_supports(k, alpha, seed):
-    family = brute.family(6, alpha, seed)
+@given(k=st.integers(0, 6), alpha=alphas)
+@example(k=2, alpha=0.5)
+def test_the_optimal_cost_is_the_least_over_all_supports(k, alpha):
+    parent, children = family(6, alpha)
+    x, atoms = children[:k].sum(axis=0), np.vstack([parent, children])
     prices = np.append(0, alpha**2 * np.geomspace(0.1, 1e4, 400))
-    codes = brute.every_code(family.sample(k), family.parent, family.children)
-    least = codes.costs(prices).min(axis=1)
+    supports = [list(chosen) for count in range(8) for chosen in combinations(range(7), count)]
+    least = np.min([error(x, atoms[s]) + prices * len(s) for s in supports], axis=0)
     assert theory.optimal_cost(k, alpha, prices) == pytest.approx(least, abs=1e-9)
 
 
 @given(k=st.integers(7, 40), alpha=st.floats(0.05, 30))
 def test_the_best_number_of_children_is_found_in_large_samples(k, alpha):
-    family, prices = brute.family(k, alpha), alpha**2 * np.geomspace(0.5, 1e3, 200)
-    supports = [family.parent, *(family.children[:m] for m in range(k + 1))]
-    costs = [brute.error(family.sample(k), atoms) + prices * len(atoms) for atoms in supports]
+    (parent, children), prices = family(k, alpha), alpha**2 * np.geomspace(0.5, 1e3, 200)
+    supports = [parent, *(children[:m] for m in range(k + 1))]
+    costs = [error(children.sum(axis=0), atoms) + prices * len(atoms) for atoms in supports]
     assert theory.optimal_cost(k, alpha, prices) == pytest.approx(np.min(costs, axis=0))
 
 
 @given(k=st.integers(2, 12), spare=st.integers(0, 6), alpha=alphas)
 def test_fitted_codes_cross_at_the_boundaries(k, spare, alpha):
-    family = brute.family(k + spare, alpha)
-    x, children = family.sample(k), family.children[:k]
-    centroid = family.children.mean(axis=0, keepdims=True)
-    at_parent, at_centroid = (brute.crossing(x, d, children) for d in (family.parent, centroid))
+    parent, children = family(k + spare, alpha)
+    x, centroid = children[:k].sum(axis=0), children.mean(axis=0, keepdims=True)
+    at_parent, at_centroid = (error(x, atom) / (k - 1) for atom in (parent, centroid))
     assert theory.critical_penalty(k, alpha) == pytest.approx(at_parent)
     assert theory.centroid_penalty(k, k + spare, alpha) == pytest.approx(at_centroid, abs=1e-9)
 
@@ -92,14 +101,6 @@ def test_the_counts_agree_with_exact_fractions(size, percent):
     assert theory.modal_count(size, float(p)) == mode
     assert theory.median_count(size, float(p)) == median
     assert theory.expected_cost_penalty(size, float(p), 2) == pytest.approx(4 * float(expected))
-
-
-@given(size=sizes, percent=percents, alpha=alphas)
-def test_the_absorbed_share_is_a_binomial_tail(size, percent, alpha):
-    j, p = np.arange(2, size + 1), percent / 100
-    share = theory.onset_share(size, p, alpha, alpha**2 * (j / (j - 1)))
-    assert share == pytest.approx(binom.sf(j - 1, size, p) / binom.sf(1, size, p), abs=1e-9)
-    assert theory.onset_share(size, p, alpha, alpha**2) == 0
 
 
 def test_arrays_broadcast():
@@ -125,7 +126,6 @@ def test_arrays_broadcast():
         (theory.critical_penalty, (3, 1e200), "overflows"),
         (theory.optimal_cost, (-1, 1, 1), "k must be"),
         (theory.optimal_cost, (3, 1, -1), "penalty must be"),
-        (theory.refitted_error, (3, 4, 1), "m must be at most k"),
         (theory.centroid_penalty, (5, 4, 1), "k must be at most size"),
         (theory.modal_count, (8, 0), "p must be strictly between 0 and 1"),
         (theory.median_count, (8, 1), "p must be strictly between 0 and 1"),
@@ -149,9 +149,9 @@ def test_extreme_input_gives_a_finite_cost_or_an_error(k, alpha, penalty):
         assert 0 <= cost < np.inf
 
 
-def test_the_lesson_and_the_proofs_import_no_torch():
-    modules = "theory proofs.beyond proofs.numeric report.exercises report.charts.theory"
-    imports = "; ".join(f"import hipace_utils.{name}" for name in modules.split())
-    script = f"import sys; {imports}; import hipace_utils.report.chapter; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"torch", "sae_lens", "transformers", "numba", "nltk"} & set(loaded)
+def test_the_lesson_and_the_proofs_import_nothing_that_a_classroom_lacks(tmp_path):
+    imports = [cell for chapter in ("theory", "proof") for cell in code(chapter)[:2]]
+    script = "\n".join([*imports, "import sys; print(*sys.modules)"])
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path)
+    heavy = {"torch", "sae_lens", "transformers", "numba", "nltk", "huggingface_hub", "sphinx"}
+    assert not heavy & set(loaded.split())

@@ -1,36 +1,49 @@
 """A notebook's run: its checked parameters at the start, and its results at the end."""
 
+import re
 from collections.abc import Mapping, Sequence
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import distributions
 from textwrap import dedent
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from IPython.display import HTML, Markdown, display
 
-from hipace_utils import sources
-from hipace_utils.report.claims import CLAIMS, Claim
-from hipace_utils.report.criteria import Measurement
+from hipace_utils.outputs import Outputs, as_csv
+from hipace_utils.report.claims import CLAIMS
 from hipace_utils.report.display import say
-from hipace_utils.report.results import Control, Result, Results, as_csv, replace_file
-from hipace_utils.report.tables import claims_table, findings_table
+from hipace_utils.report.embedding import TEMPLATES
+from hipace_utils.report.results import Control, Result, Results
 from hipace_utils.settings import PAPER_LAYERS, Settings, refuse_unknown, validated
 from hipace_utils.stats import Estimate
 
 if TYPE_CHECKING:
     from hipace_utils.experiment import Experiment
 
+Measured = Estimate | float | Sequence[bool]
 _PACKAGES = ("hipace", "numpy", "scipy", "torch", "transformers", "transformer-lens", "sae-lens")
 
 
 def package_versions() -> dict[str, str]:
-    versions = {}
-    for name in _PACKAGES:
-        try:
-            versions[name] = version(name)
-        except PackageNotFoundError:  # the teaching environment has no torch
-            continue
-    return versions
+    return {name: found.version for name in _PACKAGES for found in distributions(name=name)}
+
+
+def _parameters(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings in the notebook's own parameters cell: the last one run that sets `results_dir`.
+
+    Other variables may share a setting's name. Outside Jupyter there are no cells, and all count.
+    """
+    declared, injected = [], []
+    for cell in namespace.get("In", []):
+        names = re.findall(r"(?m)^(\w+)\s*=", cell)
+        if declared and cell.startswith("# Parameters\n"):  # the cell that papermill adds
+            injected = names
+        elif "results_dir" in names:
+            declared, injected = names, []
+    refuse_unknown(injected, declared)
+    return {
+        name: namespace[name] for name in declared or namespace if name in Settings.model_fields
+    }
 
 
 class Chapter:
@@ -38,11 +51,9 @@ class Chapter:
 
     def __init__(self, name: str, namespace: Mapping[str, Any]) -> None:
         self.name = name
-        self._declared = list(sources.declared_parameters(sources.notebook_path(name)))
-        for cell in namespace.get("In", [])[-2:]:
-            if cell.startswith("# Parameters\n"):  # the cell that papermill injects
-                refuse_unknown(sources.assignments(cell), self._declared)
-        self.settings = validated(Settings, {key: namespace[key] for key in self._declared})
+        self.settings = validated(Settings, _parameters(namespace))
+        folder, files = self.settings.results_dir, [f"{name}.json", f"{name}-*.csv"]
+        self._outputs = Outputs(folder, files, dict(self.settings).values()) if folder else None
         self.provenance: dict[str, Any] = {"seed": self.settings.seed}
         self.exploratory = self.settings.quick
         self.tests_paper = True  # on another model or hook, values get no verdict
@@ -53,11 +64,12 @@ class Chapter:
 
     def reserve_answer(self) -> None:
         """Keep a place here for `answer`, which can be computed only further down."""
-        waiting = Markdown("*The answer appears here once the chapter has run.*")
-        self._answer = display(waiting, display_id=True)
+        display(
+            Markdown("*The answer appears here once the chapter has run.*"), display_id="answer"
+        )
 
     def answer(self, text: str) -> None:
-        self._answer.update(Markdown(dedent(text).strip()))
+        display(Markdown(dedent(text).strip()), display_id="answer", update=True)
 
     def experiments(
         self, layers: Sequence[int] = PAPER_LAYERS, kind: str = "hook_resid_post"
@@ -81,96 +93,63 @@ class Chapter:
         (run,) = self.experiments([layer]).values()
         return run
 
-    def claim(
-        self,
-        id: str,
-        measured: Estimate | float | Sequence[bool],
-        *,
-        figure: str | None = None,
-        n: int | None = None,
-        controls: Sequence[Control] = (),
-        **evidence: Any,
-    ) -> Result:
+    def claim(self, id: str, measured: Measured, **details: Any) -> Result:
         """Record our value for one of the paper's claims, and compute its verdict.
 
         `measured` is an estimate, a number, or a list of checks, of which the passes are counted.
-        `figure` names the figure that shows it. `evidence` is kept, and the criterion may read it.
+        The details are the `figure` that shows it, `n`, `controls`, and any evidence to keep, which
+        the criterion may read.
         """
-        claim = CLAIMS[id]
-        measurement = _measurement(measured, n, evidence)
-        untested = self._untested(claim)
-        verdict = claim.verdict(measurement) if self.tests_paper else "not tested"
-        judged = untested.model_copy(update={"verdict": verdict})
-        return self._record(judged, measurement, figure, controls)
+        result = self._results[id] = CLAIMS[id].result(**self._fields(measured, **details))
+        if self.tests_paper:
+            result.verdict = CLAIMS[id].verdict(result)
+        return result
 
-    def finding(
+    def finding(self, id: str, text: str, measured: Measured, **details: Any) -> Result:
+        """Record a result that the paper does not have, under `beyond.<id>`."""
+        result = Result(id=f"beyond.{id}", text=text, **self._fields(measured, **details))
+        self._results[result.id] = result
+        return result
+
+    def _fields(
         self,
-        id: str,
-        text: str,
-        measured: Estimate | float | Sequence[bool],
-        *,
+        measured: Measured,
+        /,
         figure: str | None = None,
         n: int | None = None,
         controls: Sequence[Control] = (),
         **evidence: Any,
-    ) -> Result:
-        """Record a result that the paper does not have, under `beyond.<id>`."""
-        result = Result(id=f"beyond.{id}", text=text, dictionary=self.provenance.get("dictionary"))
-        return self._record(result, _measurement(measured, n, evidence), figure, controls)
+    ) -> dict[str, Any]:
+        if isinstance(measured, Estimate):
+            ours = {"value": measured.value, "interval": measured.interval, "n": measured.n}
+        elif isinstance(measured, Sequence):
+            ours = {"value": sum(map(bool, measured)), "n": len(measured)}
+            evidence["counts"] = True
+        else:
+            ours = {"value": float(measured), "n": n}
+        run = {"dictionary": self.provenance.get("dictionary"), "exploratory": self.exploratory}
+        return {**ours, **run, "figure": figure, "controls": controls, "evidence": evidence}
 
     def table(self, name: str, table: pd.DataFrame) -> None:
         """Keep a table, to be written as `<notebook>-<name>.csv`."""
-        self._tables[name] = table
+        self._tables[f"{self.name}-{name}.csv"] = table
 
     def finish(self) -> None:
         """Show the verdicts and write the results. Claims never recorded read `not tested`."""
-        own = [claim for claim in CLAIMS.values() if claim.notebook == self.name]
-        claims = [self._results.get(claim.id) or self._untested(claim) for claim in own]
-        claims += [result for result in self._results.values() if result.is_finding]
+        dictionary = self.provenance.get("dictionary")
+        own = [c.result(dictionary=dictionary) for c in CLAIMS.values() if c.notebook == self.name]
+        claims = list(({result.id: result for result in own} | self._results).values())
         if claims:
-            display(HTML(claims_table(claims) + findings_table(claims)))
-        folder = self.settings.results_dir
-        if folder is None:
-            return
-        for name, table in self._tables.items():
-            replace_file(folder / f"{self.name}-{name}.csv", as_csv(table))
-        results = Results(
-            parameters=self.settings.model_dump(
-                mode="json", include=set(self._declared) - {"results_dir"}
-            ),
-            provenance={**self.provenance, "packages": package_versions()},
-            claims=claims,
-        )
-        replace_file(folder / f"{self.name}.json", results.model_dump_json(indent=1) + "\n")
-
-    def _untested(self, claim: Claim) -> Result:
-        return Result(
-            id=claim.id,
-            text=claim.text,
-            paper=claim.paper,
-            basis=claim.basis,
-            dictionary=self.provenance.get("dictionary"),
-        )
-
-    def _record(
-        self, result: Result, ours: Measurement, figure: str | None, controls: Sequence[Control]
-    ) -> Result:
-        measured = {
-            "figure": figure,
-            "controls": list(controls),
-            "exploratory": self.exploratory,
-            **vars(ours),
-        }
-        self._results[result.id] = Result.model_validate({**dict(result), **measured})
-        return self._results[result.id]
-
-
-def _measurement(
-    measured: Estimate | float | Sequence[bool], n: int | None, evidence: dict[str, Any]
-) -> Measurement:
-    if isinstance(measured, Estimate):
-        return Measurement(measured.value, measured.interval, measured.n, evidence)
-    if isinstance(measured, Sequence):
-        passed = sum(map(bool, measured))
-        return Measurement(passed, None, len(measured), {**evidence, "counts": True})
-    return Measurement(float(measured), None, n, evidence)
+            display(HTML(TEMPLATES.get_template("claims.html").render(results=claims)))
+        if self._outputs:
+            folders = {"results_dir", "report_dir"}
+            results = Results(
+                parameters=self.settings.model_dump(
+                    mode="json", exclude_unset=True, exclude=folders
+                ),
+                provenance={**self.provenance, "packages": package_versions()},
+                claims=claims,
+            )
+            files = {name: as_csv(table) for name, table in self._tables.items()}
+            files[f"{self.name}.json"] = results.model_dump_json(indent=1) + "\n"
+            self._outputs.replace(files)

@@ -1,9 +1,10 @@
 """One look for every chart: colour-blind-safe colours that keep their meaning through the book."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import altair as alt
+import numpy as np
 import pandas as pd
 
 COVARIANCE, TOKENS, WORDS = "covariance atoms", "token atoms", "word atoms"
@@ -53,6 +54,10 @@ def colours(field: str, palette: Mapping[str, str], title: str | None = None) ->
     return alt.Color(f"{field}:N", scale=scale, title=title)
 
 
+def colours_below(field: str, palette: Mapping[str, str]) -> alt.Color:
+    return colours(field, palette).legend(orient="bottom", columns=2)
+
+
 def rule_at(**position: float) -> alt.Chart:
     """A dashed guide line, as in `rule_at(y=0)`."""
     channels = {channel: alt.datum(value) for channel, value in position.items()}
@@ -84,7 +89,7 @@ _SHAPES = {
 
 
 def gap_scatter(table: pd.DataFrame) -> alt.Chart:
-    """Gap against threshold, a point for each family; hovering shows its words."""
+    """Gap against boundary, a point for each family; hovering shows its words."""
     columns = ["family", "children", "split", "size", "lambda_c", "gap"]
     data = table[columns].round(4)
     data["children"] = data["children"].str.slice(0, 240)
@@ -93,7 +98,7 @@ def gap_scatter(table: pd.DataFrame) -> alt.Chart:
         alt.Chart(data)
         .mark_point(filled=True, opacity=0.8)
         .encode(
-            x=alt.X("lambda_c:Q", title="threshold λc (log scale)").scale(
+            x=alt.X("lambda_c:Q", title="boundary λc (log scale)").scale(
                 type="log", nice=False, padding=12
             ),
             y=alt.Y("gap:Q", title="gap: parent cosine − child cosine").scale(zero=False),
@@ -103,7 +108,7 @@ def gap_scatter(table: pd.DataFrame) -> alt.Chart:
             tooltip=[
                 "family",
                 "children",
-                alt.Tooltip("lambda_c:Q", title="threshold", format=".3f"),
+                alt.Tooltip("lambda_c:Q", title="boundary", format=".3f"),
                 alt.Tooltip("gap:Q", format=".3f"),
             ],
         )
@@ -171,3 +176,41 @@ def trend(
         tooltip=["source", "value", "low", "high"],
     )
     return alt.layer(band, line)
+
+
+def banded_lines(
+    table: pd.DataFrame, x: alt.X, title: str, series: str, palette: Mapping[str, str]
+) -> alt.LayerChart:
+    """A line of `value` for each `series`, in a band from `low` to `high`."""
+    colour = colours(series, palette).legend(columns=2, symbolOpacity=1)
+    base = alt.Chart().encode(x=x, color=colour)
+    band = base.mark_area(opacity=0.15).encode(y=alt.Y("low:Q", title=title), y2="high:Q")
+    line = base.mark_line().encode(y=alt.Y("value:Q", title=title))
+    points = line.mark_point(filled=True, size=50, opacity=1).encode(
+        shape=alt.Shape(f"{series}:N", title=None).scale(domain=list(palette)),
+        tooltip=[f"{series}:N", x.shorthand, "value:Q", "low:Q", "high:Q"],
+    )
+    return alt.layer(band, line, points, data=table.round(3))
+
+
+def boundaries(table: pd.DataFrame) -> alt.LayerChart:
+    """Lines through `formula` for each `boundary` and `k`, and dots at `measured`."""
+    palette = dict(zip(table["boundary"].unique(), (PARENT, MIXED, ACCENT), strict=True))
+    x = alt.X("k:Q", title="active children, k").axis(tickMinStep=1).scale(zero=False)
+    base = alt.Chart(table.round(6)).encode(x, colours_below("boundary", palette), tooltip=[*table])
+    title = "price at which the code switches, λ / α²"
+    dots = base.mark_circle(size=60, opacity=1).encode(alt.Y("measured:Q", title=title))
+    return base.mark_line().encode(alt.Y("formula:Q", title=title)) + dots
+
+
+def excess_cost(
+    prices: np.ndarray, excess: Mapping[str, np.ndarray], palette: Sequence[str]
+) -> alt.LayerChart:
+    """Each code's cost over the cheaper pure code's, against the price."""
+    table = pd.DataFrame({"price": prices, **excess}).melt("price", None, "code", "excess")
+    return rule_at(y=0) + alt.Chart(table.round(6)).mark_line(strokeWidth=2.5).encode(
+        alt.X("price:Q", title="price of an atom, λ").scale(zero=False, nice=False),
+        alt.Y("excess:Q", title="cost above the cheaper pure code"),
+        colours_below("code", dict(zip(excess, palette, strict=True))),
+        tooltip=[*table],
+    )

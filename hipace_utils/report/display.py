@@ -2,20 +2,21 @@
 
 import base64
 import re
+import sys
 from collections.abc import Sequence
 from html import escape
 from textwrap import dedent
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import altair
 import pandas as pd
 from IPython.display import HTML, Markdown, display
 
 from hipace_utils.cache import cached
-
-if TYPE_CHECKING:
-    import altair
+from hipace_utils.report.charts import specification
 
 VEGA_LITE = "application/vnd.vegalite.v5+json"
+ESTIMATOR_NAMES = {"mean": "family mean", "pc1": "PC1", "word": "parent word"}
 
 
 def say(text: str) -> None:
@@ -52,21 +53,27 @@ def _picture(spec: dict[str, Any]) -> str:
     return base64.b64encode(vl_convert.vegalite_to_png(spec)).decode()
 
 
-def show(chart: "altair.TopLevelMixin", name: str, caption: str, alt: str) -> None:
+def _can_draw() -> bool:
+    """Pictures are drawn in V8, which aborts the process under a limit such as `ulimit -v`."""
+    if sys.platform != "linux":
+        return True
+    import resource
+
+    return resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY
+
+
+def show(chart: altair.TopLevelMixin, name: str, caption: str, alt: str) -> None:
     """Show a live chart, with a picture of it for viewers that run no scripts.
 
     `name` is the figure's anchor in its page, `caption` (Markdown) says what to see, and `alt`
     describes the figure for someone who cannot see it.
     """
-    from hipace_utils.report.charts import specification
-
     spec = specification(chart, name, alt)
-    bundle = {VEGA_LITE: spec, "image/png": _picture(spec), "text/plain": alt}
+    bundle = {VEGA_LITE: spec, "text/plain": alt}
+    if _can_draw():
+        bundle["image/png"] = _picture(spec)
     display(bundle, metadata={"image/png": {"alt": escape(alt)}}, raw=True)
     say(f"**Figure.** {dedent(caption).strip()}")
-
-
-ESTIMATOR_NAMES = {"mean": "family mean", "pc1": "PC1", "word": "parent word"}
 
 
 def signed(value: float, digits: int = 2) -> str:

@@ -1,10 +1,21 @@
-"""Live charts in plain HTML pages, with every script taken from an installed package."""
+"""HTML from templates, with live charts that need no network."""
 
 import json
-from functools import cache
 from html import escape
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from hipace_utils.report.claims import CLAIMS
+from hipace_utils.report.results import number, span
+
+STATIC = Path(__file__).with_name("static")
+TEMPLATES = Environment(
+    loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+)
+TEMPLATES.filters.update(number=number, span=span)
+TEMPLATES.globals.update(CLAIMS=CLAIMS)
 
 
 def chart_html(spec: dict[str, Any]) -> str:
@@ -18,26 +29,17 @@ def chart_html(spec: dict[str, Any]) -> str:
 
 
 def static_text(name: str) -> str:
-    return files("hipace_utils.report").joinpath("static", name).read_text(encoding="utf-8")
+    return (STATIC / name).read_text(encoding="utf-8")
 
 
-@cache
 def chart_script() -> str:
-    """Vega and our few lines that start it."""
-    import vl_convert
-
-    bundle = vl_convert.javascript_bundle()  # type: ignore[call-arg]
-    # Unwrapped, the bundle's top-level names clash with the theme's and no chart starts.
-    return f"(() => {{{bundle}\n}})();\n{static_text('charts.js')}"
+    """Vega under its licence, and our few lines that start it."""
+    parts = (static_text(f"vega/{name}.min.js") for name in ("vega", "vega-lite", "vega-embed"))
+    return "\n".join([f"/*\n{static_text('vega/LICENSE')}*/", *parts, static_text("charts.js")])
 
 
 def standalone_page(template: str, **content: Any) -> str:
     """One HTML file that needs no other. Whatever the template does not mark safe is escaped."""
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    pages = Environment(
-        loader=PackageLoader("hipace_utils.report"), autoescape=True, undefined=StrictUndefined
-    )
-    scripts = f"{chart_script()}\n{static_text('sort.js')}".replace("</script", "<\\/script")
+    scripts = f"{chart_script()}\n{static_text('sort.js')}"
     styles = static_text("charts.css") + static_text("page.css")
-    return pages.get_template(template).render(scripts=scripts, styles=styles, **content)
+    return TEMPLATES.get_template(template).render(scripts=scripts, styles=styles, **content)

@@ -1,14 +1,28 @@
-"""The results file that a notebook writes: its schema, and reading and writing it."""
+"""The results file that a notebook writes: its schema, reading it, and its values as text."""
 
 from pathlib import Path
 from typing import Any, Literal
 
-import pandas as pd
 from pydantic import BaseModel, ValidationError
 
+from hipace_utils import sources
 from hipace_utils.errors import HipaceError
-from hipace_utils.report.claims import Verdict
 from hipace_utils.stats import LEVEL, Estimate
+
+Verdict = Literal["reproduced", "differs", "not tested"]
+
+
+def number(value: float | None) -> str:
+    """A value at the precision that a reader can use, with a real minus sign."""
+    if value is None:
+        return "–"
+    size = abs(value)
+    digits = 0 if float(value).is_integer() else 1 if size >= 10 else 2 if size >= 0.1 else 3
+    return (f"{value:.1g}" if 0 < size < 0.001 else f"{value:.{digits}f}").replace("-", "−")
+
+
+def span(interval: tuple[float, float] | None) -> str:
+    return f"[{number(interval[0])}, {number(interval[1])}]" if interval else ""
 
 
 class Control(BaseModel):
@@ -58,6 +72,15 @@ class Result(BaseModel):
     def survives(self) -> bool | None:
         return all(control.survives for control in self.controls) if self.controls else None
 
+    @property
+    def ours(self) -> str:
+        return number(self.value) + (f" of {self.n}" if self.evidence.get("counts") else "")
+
+    @property
+    def quoted(self) -> str:
+        """The paper's value, with the digits that it gives."""
+        return "–" if self.paper is None else f"{self.paper:g}".replace("-", "−")
+
 
 class Results(BaseModel):
     format: Literal[1] = 1
@@ -74,20 +97,17 @@ def read_results(path: Path) -> Results:
         raise HipaceError(f"{path} is not a results file of format 1: {reason}.") from None
 
 
-def replace_file(path: Path, text: str) -> None:
-    """Write through a side file, so that an interrupted run leaves the earlier file whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.partial")
-    draft.write_text(text, encoding="utf-8", newline="")
-    draft.replace(path)
+def load_all(folder: Path) -> dict[str, Results]:
+    paths = {chapter: folder / f"{chapter}.json" for chapter in sources.CHAPTERS}
+    return {chapter: read_results(path) for chapter, path in paths.items() if path.exists()}
 
 
-def as_csv(table: pd.DataFrame) -> str:
-    """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
-
-    def inert(cell: Any) -> Any:
-        risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-        return f"'{cell}" if risky else cell
-
-    text = table.select_dtypes(exclude=["number", "bool"]).map(inert)
-    return table.assign(**text).to_csv(index=False, float_format="%.6g", lineterminator="\n")
+def plain_line(result: Result) -> str:
+    """A result on one line, for a terminal."""
+    ours = f"{result.ours} {span(result.interval)}"
+    notes: list[str] = [] if result.is_finding else [result.verdict]
+    notes += [f"paper {result.quoted}"] * (result.paper is not None)
+    notes += ["exploratory"] * result.exploratory
+    if result.survives is not None:
+        notes.append("survives its control" if result.survives else "does not survive its control")
+    return f"{result.id:<38} {ours:<24} {'; '.join(notes)}".rstrip()

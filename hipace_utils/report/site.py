@@ -1,31 +1,73 @@
-"""Assembling executed notebooks and the book's pages into a site, with Jupyter Book."""
+"""From executed notebooks and the book's pages to a site, with Jupyter Book."""
 
+import base64
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbstripout import strip_output
 
 from hipace_utils import sources
 from hipace_utils.errors import HipaceError
+from hipace_utils.report.display import VEGA_LITE
+from hipace_utils.report.embedding import chart_script
+
+SAMPLE = "audit-report/report.html"
+_SCRIPT = "/* The site's build puts the charts' script here. */"
+_VOLATILE = [
+    "metadata.papermill",
+    "metadata.widgets",
+    "metadata.language_info.version",
+    "cell.metadata.papermill",
+    "cell.metadata.execution",
+]
 
 
-def stage(build: Path) -> Path:
-    """Lay the pages, the cleaned notebooks and the results of `build` out as one source folder."""
-    import nbformat
+def _injected(cell: Any) -> bool:
+    return "injected-parameters" in cell.metadata.get("tags", [])
 
-    from hipace_utils.report.executed import cleaned
 
-    source = build / "source"
-    shutil.copytree(sources.BOOK, source, ignore=shutil.ignore_patterns("executed", "results"))
-    shutil.copytree(build / "results", source / "results")
-    shutil.copy(build / "executed" / "seconds.json", source / "seconds.json")
-    for name in ("_config.yml", "_toc.yml"):
-        shutil.copy(sources.ROOT / name, source)
-    for chapter in sources.CHAPTERS:
-        notebook = cleaned(build / "executed" / f"{chapter}.ipynb")
-        nbformat.write(notebook, source / f"{chapter}.ipynb")
-    return source
+def cleaned(path: Path) -> Any:
+    """An executed notebook, fit to show and to commit: no timestamps, paths or progress bars."""
+    notebook = nbformat.read(path, as_version=4)
+    given = notebook.metadata.get("papermill", {}).get("parameters", {})
+    lines = [f"{name} = {value!r}" for name, value in given.items() if not name.endswith("_dir")]
+    for cell in notebook.cells:
+        if _injected(cell) and lines:
+            cell.source, cell.id = "\n".join(["# Parameters", *lines]), "injected-parameters"
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+    notebook.cells = [cell for cell in notebook.cells if lines or not _injected(cell)]
+    return strip_output(
+        notebook, keep_output=True, keep_count=False, keep_id=True, extra_keys=_VOLATILE
+    )
+
+
+def cell_sources(path: Path) -> list[str]:
+    """The code and prose of a notebook, as its author wrote them."""
+    return [cell.source for cell in nbformat.read(path, as_version=4).cells if not _injected(cell)]
+
+
+def figure(path: Path, name: str) -> dict[str, Any]:
+    """An executed notebook's named figure, by media type."""
+    cells = nbformat.read(path, as_version=4).cells
+    bundles = (output.get("data", {}) for cell in cells for output in cell.get("outputs", []))
+    return {data[VEGA_LITE]["usermeta"]["name"]: data for data in bundles if VEGA_LITE in data}[
+        name
+    ]
+
+
+def picture(path: Path, name: str) -> bytes:
+    return base64.b64decode(figure(path, name)["image/png"])
+
+
+def without_script(report: str) -> str:
+    """The sample report as it is committed, without a second copy of Vega."""
+    return report.replace(chart_script(), _SCRIPT)
 
 
 def run_jupyter_book(source: Path, builder: str = "html") -> Path:
@@ -46,4 +88,16 @@ def run_jupyter_book(source: Path, builder: str = "html") -> Path:
 
 def build_site(build: Path) -> None:
     """Turn `build/executed` and `build/results` into `build/html`."""
-    run_jupyter_book(stage(build)).rename(build / "html")
+    source = build / "source"
+    shutil.copytree(sources.BOOK, source, ignore=shutil.ignore_patterns("executed", "results"))
+    shutil.copytree(build / "results", source / "results")
+    shutil.copy(build / "executed" / "seconds.json", source / "seconds.json")
+    for name in ("_config.yml", "_toc.yml"):
+        shutil.copy(sources.ROOT / name, source)
+    for chapter in sources.CHAPTERS:
+        notebook = cleaned(build / "executed" / f"{chapter}.ipynb")
+        nbformat.write(notebook, source / f"{chapter}.ipynb")
+    run_jupyter_book(source).rename(build / "html")
+    if (sample := build / "results" / SAMPLE).exists():
+        report = sample.read_text(encoding="utf-8").replace(_SCRIPT, chart_script())
+        (build / "html" / "sample-report.html").write_text(report, encoding="utf-8")

@@ -1,15 +1,54 @@
-"""When a rerun's result counts as the published one."""
+"""How each result moves with the dictionary seed, and when a rerun counts as the published one."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from hipace_utils.report.results import Result
-from hipace_utils.report.seeds import Spread
-from hipace_utils.report.tables import number
+from pydantic import BaseModel
 
+from hipace_utils.report.results import Result, Verdict, number
+
+SEEDS_FILE = "seeds.json"
 SEED_RANGES = 2
 SMALLEST_SHARE = 0.02
 FLOOR = 0.01
+
+
+class Spread(BaseModel):
+    """One result's value, verdict and control outcome under each seed."""
+
+    values: list[float]
+    verdicts: list[Verdict]
+    survives: list[bool | None]
+
+    @property
+    def width(self) -> float:
+        return max(self.values) - min(self.values)
+
+
+class Seeds(BaseModel):
+    seeds: list[int] = []
+    claims: dict[str, Spread] = {}
+
+
+def gather(runs: Mapping[int, Mapping[str, Result]]) -> Seeds:
+    """The spread of the results that every seed's run measured."""
+    spreads = {}
+    for id in next(iter(runs.values())):
+        found = [run[id] for run in runs.values() if id in run]
+        values = [result.value for result in found if result.value is not None]
+        if len(values) == len(runs):
+            spreads[id] = Spread(
+                values=values,
+                verdicts=[result.verdict for result in found],
+                survives=[result.survives for result in found],
+            )
+    return Seeds(seeds=list(runs), claims=spreads)
+
+
+def read_seeds(results: Path) -> Seeds:
+    path = results / SEEDS_FILE
+    return Seeds.model_validate_json(path.read_bytes()) if path.exists() else Seeds()
 
 
 @dataclass(frozen=True)
