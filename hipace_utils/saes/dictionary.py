@@ -1,13 +1,12 @@
 """The one type behind which every dictionary stands: trained, loaded or a control."""
 
 import json
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 import numpy as np
 from safetensors import safe_open
@@ -15,13 +14,17 @@ from scipy import sparse
 
 from hipace_utils.keys import digest, file_digest
 from hipace_utils.model.info import ModelInfo, Site
-from hipace_utils.stats import unit
+from hipace_utils.outputs import Outputs
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-WEIGHTS = "sae_weights.safetensors"
-_ACTIVATIONS_AT_ONCE = 2**23
+WEIGHTS, CONFIG = FILES = ("sae_weights.safetensors", "cfg.json")
+
+
+def lengths(rows: np.ndarray) -> np.ndarray:
+    """In float64, where the square of a huge or tiny float32 is still a number."""
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=float))
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +32,8 @@ class Dictionary:
     """A sparse dictionary, with the model, hook and preprocessing that it reads.
 
     `id` hashes its content, and `budget` is None unless it is a TopK. `weight` gives a matrix by
-    its SAELens name, and `module` the SAELens object, which does all the encoding. `recipe` says
-    how we trained it, if we did.
+    its SAELens name, and `module` the object whose `encode` and `decode` are scored. `recipe` says
+    how we trained it, if we did. A `transient` one runs a user's code, which no hash can cover.
     """
 
     name: str
@@ -42,102 +45,81 @@ class Dictionary:
     weight: Callable[[str], np.ndarray] = field(repr=False)
     module: Callable[[], Any] = field(repr=False)
     recipe: dict[str, Any] | None = None
+    neuronpedia_id: str | None = None
+    transient: bool = False
 
-    @property
+    @cached_property
     def key(self) -> str:
-        return self.id
+        return uuid4().hex if self.transient else self.id
 
     @cached_property
     def atoms(self) -> np.ndarray:
-        """The decoder's rows at unit length, [latent, d_model]."""
-        return unit(self.weight("W_dec"))
-
-    def save(self, folder: Path) -> None:
-        """Write the dictionary in SAELens format. Each file appears whole or not at all."""
-        folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder, prefix=".partial") as draft:
-            write_sae(self.module(), Path(draft))
-            for name in (WEIGHTS, "cfg.json"):
-                (Path(draft) / name).replace(folder / name)
-
-    def passes(self, x: np.ndarray, device: str | None) -> "Iterator[tuple[Any, Tensor, Tensor]]":
-        """For each batch of `x`: the SAELens object, the batch, and its raw activations."""
-        import torch
-
-        from hipace_utils.hardware import FastProducts, pick_device
-
-        sae = self.module().to(pick_device(device))
-        rows = max(64, _ACTIVATIONS_AT_ONCE // self.width)
-        with torch.no_grad(), FastProducts():
-            for start in range(0, len(x), rows):
-                batch = torch.tensor(x[start : start + rows], device=sae.device)
-                yield sae, batch, sae.encode(batch)
+        """The decoder's rows at unit length, [latent, d_in]. A zero row stays zero."""
+        rows = self.weight("W_dec")
+        return np.divide(rows, lengths(rows)[:, None].clip(1e-300), out=np.empty_like(rows))
 
     def encode(self, x: np.ndarray, device: str | None = None) -> sparse.csr_array:
-        """Activations [row, latent], each times its atom's norm after the SAE's own selection."""
-        parts, norms = [], None
-        for sae, _, activations in self.passes(x, device):
-            if norms is None:
-                norms = sae.W_dec.norm(dim=-1).cpu().numpy()
-                if getattr(sae.cfg, "rescale_acts_by_decoder_norm", False):
-                    norms[:] = 1  # such an SAE decodes with unit atoms
-            where = activations.nonzero(as_tuple=True)
-            rows, latents, values = (part.cpu().numpy() for part in (*where, activations[where]))
-            shape = tuple(activations.shape)
-            parts.append(sparse.csr_array((values * norms[latents], (rows, latents)), shape=shape))
-        return sparse.vstack(parts, format="csr")
+        """Activations [row, latent], each times the length that it adds along its atom."""
+        from hipace_utils.saes.encoding import Coder
+
+        return Coder(self.module(), device).encode(x)
+
+    def files(self) -> dict[str, bytes]:
+        """The dictionary in SAELens format."""
+        return _files(self.module())
+
+    def save(self, folder: Path, overwrite: bool = False) -> None:
+        Outputs(folder, FILES, overwrite=overwrite).replace(self.files())
 
 
 def topk_sae(
     encoder: "Tensor", decoder: "Tensor", centre: "Tensor", bias: "Tensor", budget: int
 ) -> Any:
     """The SAELens object for `TopK((x - centre) encoder^T + bias) decoder + centre`."""
-    from sae_lens import TopKSAE, TopKSAEConfig
+    from hipace_utils.saes.formats import built
 
-    width, d_in = decoder.shape
-    sae = TopKSAE(TopKSAEConfig(d_in=d_in, d_sae=width, k=budget, device="meta"))
     weights = {"W_enc": encoder.T, "W_dec": decoder, "b_dec": centre, "b_enc": bias}
-    weights = {name: value.detach().float().contiguous() for name, value in weights.items()}
-    sae.load_state_dict(weights, assign=True)
-    return sae.to("cpu")
+    return built(weights, architecture="topk", k=budget)
 
 
-def write_sae(sae: Any, folder: Path) -> None:
-    """Save in SAELens format. The bytes go through Python, so a full disk is an `OSError`."""
+def _files(sae: Any) -> dict[str, bytes]:
+    """The config comes last, so that it is never found beside another SAE's weights."""
     from safetensors.torch import save
 
     weights = {name: value.contiguous() for name, value in sae.state_dict().items()}
-    (folder / WEIGHTS).write_bytes(save(weights))
-    (folder / "cfg.json").write_text(json.dumps(sae.cfg.to_dict(), indent=1, default=str))
+    config = json.dumps(sae.cfg.to_dict(), indent=1, default=str)
+    return {WEIGHTS: save(weights), CONFIG: config.encode()}
+
+
+def read_weight(file: Path, name: str) -> np.ndarray:
+    with safe_open(file, "np") as weights:
+        return np.asarray(weights.get_tensor(name))
 
 
 def store(sae: Any, site: Site, folder: Path) -> None:
-    """Save an SAE in the cache, with what `open_stored` needs to know without SAELens."""
-    write_sae(sae, folder)
+    """Save a trained SAE in the cache, with what `open_stored` needs to know without SAELens."""
+    for name, content in _files(sae).items():
+        (folder / name).write_bytes(content)
     config = {k: v for k, v in sae.cfg.to_dict().items() if k not in ("metadata", "device")}
     card = {
         "id": digest([file_digest(folder / WEIGHTS), config, site]),
         "site": asdict(site),
-        "architecture": sae.cfg.metadata.trained_as or sae.cfg.architecture(),
+        "architecture": sae.cfg.metadata.trained_as,
         "width": sae.cfg.d_sae,
-        "budget": getattr(sae.cfg, "k", None),
+        "budget": sae.cfg.k,
     }
     (folder / "card.json").write_text(json.dumps(card))
 
 
 def open_stored(folder: Path, name: str) -> Dictionary:
-    def weight(key: str) -> np.ndarray:
-        with safe_open(folder / WEIGHTS, "np") as weights:
-            return np.asarray(weights.get_tensor(key))
-
     def module() -> Any:
         from sae_lens import SAE
 
-        with warnings.catch_warnings(action="ignore"):  # `Site` honours what it warns of
-            return SAE.load_from_disk(folder)
+        return SAE.load_from_disk(folder)
 
     card = json.loads((folder / "card.json").read_bytes())
     site = card.pop("site")
     site = Site(ModelInfo(**site.pop("model")), **site)
-    recipe = json.loads((folder / "cfg.json").read_bytes())["metadata"].get("recipe")
+    recipe = json.loads((folder / CONFIG).read_bytes())["metadata"].get("recipe")
+    weight = partial(read_weight, folder / WEIGHTS)
     return Dictionary(name=name, site=site, weight=weight, module=module, recipe=recipe, **card)

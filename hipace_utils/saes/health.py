@@ -1,63 +1,106 @@
-"""How well a dictionary fits activations that it was not trained on."""
+"""How well a dictionary fits activations that it was not trained on, and where its latents fire."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy import sparse
 
 from hipace_utils.cache import cached
 from hipace_utils.errors import HipaceError
 from hipace_utils.model.corpus import Corpus, Sample, _samples, samples
 from hipace_utils.model.info import MLP, RESIDUAL
-from hipace_utils.saes.dictionary import Dictionary
+from hipace_utils.saes.dictionary import Dictionary, lengths
 from hipace_utils.settings import Runtime, Settings
 
 UNFIT = 0.8
+STRONGEST = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Health:
-    """`fvu`: variance about the mean left unexplained. `l0`: mean active latents a token.
+    """`fvu` is the variance about the mean left unexplained, on so many `tokens`.
 
-    `dead`: the share of latents that were never active on the `tokens` measured.
+    `density[latent]` is the share of them on which a latent fires, and `strongest[latent]` the
+    sample's rows on which it fires most strongly, best first and padded with -1.
     """
 
     fvu: float
-    l0: float
-    dead: float
     tokens: int
+    density: np.ndarray
+    strongest: np.ndarray
+
+    @property
+    def l0(self) -> float:
+        """The mean number of latents that fire on a token."""
+        return float(np.rint(self.density * self.tokens).sum() / self.tokens)
+
+    @property
+    def dead(self) -> float:
+        """The share of latents that never fired."""
+        return float(np.mean(self.density == 0))
+
+
+def _keep_strongest(codes: sparse.coo_array, strengths: np.ndarray, rows: np.ndarray) -> None:
+    """Let each latent's stronger firings displace its weakest in `strengths[place, latent]`."""
+    values, tokens, latents = np.abs(codes.data), codes.row, codes.col
+    while (better := values > strengths.min(0)[latents]).any():
+        values, tokens, latents = values[better], tokens[better], latents[better]
+        peaks = np.zeros_like(strengths[0])
+        np.maximum.at(peaks, latents, values)
+        at_peak = np.flatnonzero(values == peaks[latents])
+        moved, first = np.unique(latents[at_peak], return_index=True)
+        chosen, place = at_peak[first], strengths[:, moved].argmin(0)
+        strengths[place, moved], rows[place, moved] = values[chosen], tokens[chosen]
+        values[chosen] = 0
 
 
 def measure_health(dictionary: Dictionary, sample: np.ndarray, device: str | None = None) -> Health:
-    error = 0.0
+    from hipace_utils.saes.encoding import Coder, as_csr
+
+    coder, mean = Coder(dictionary.module(), device), sample.mean(0, dtype=float).astype("f4")
+    error, variance, start = 0.0, 0.0, 0
     firings = np.zeros(dictionary.width, dtype=np.int64)
-    for sae, batch, activations in dictionary.passes(sample, device):
-        error += float((sae.decode(activations) - batch).square().sum())
-        active = activations.nonzero()[:, 1]
-        firings += active.bincount(minlength=dictionary.width).cpu().numpy()
-    variance = float(np.square(sample - sample.mean(0)).sum(dtype=float))
-    return Health(
-        fvu=error / variance if variance and np.isfinite(error) else float("inf"),
-        l0=float(firings.sum() / len(sample)),
-        dead=float(np.mean(firings == 0)),
-        tokens=len(sample),
-    )
+    strengths = np.zeros((STRONGEST, dictionary.width), dtype=np.float32)
+    rows = np.full(strengths.shape, -1)
+    for batch in coder.batches(sample):
+        activations = coder.activations(batch)
+        codes = as_csr(activations).tocoo()
+        error += float(np.square(lengths(coder.decode(activations) - batch)).sum())
+        variance += float(np.square(lengths(batch - mean)).sum())
+        firings += np.bincount(codes.col, minlength=dictionary.width)
+        codes.row, start = codes.row + start, start + len(batch)
+        _keep_strongest(codes, strengths, rows)
+    fvu = error / variance if variance and np.isfinite(error) else float("inf")
+    strongest = np.take_along_axis(rows, np.argsort(-strengths, axis=0, kind="stable"), 0)
+    return Health(fvu, len(sample), firings / len(sample), strongest.T)
 
 
 @cached
 def _health(dictionary: Dictionary, sample: Sample, runtime: Runtime) -> dict[str, Any]:
-    return asdict(measure_health(dictionary, sample.activations, runtime.device))
+    return vars(measure_health(dictionary, sample.activations, runtime.device))
+
+
+_measured: WeakKeyDictionary[Dictionary, dict[str, Health]] = WeakKeyDictionary()
 
 
 def health(dictionary: Dictionary, settings: Settings) -> Health:
     (sample,) = samples([dictionary.site], settings)
-    return Health(**_health(dictionary, sample, settings.runtime))
+    known = _measured.setdefault(dictionary, {})
+    if sample.key not in known:
+        step = _health.__wrapped__ if dictionary.transient else _health
+        found = step(dictionary, sample, settings.runtime)
+        known[sample.key] = Health(
+            float(found["fvu"]), int(found["tokens"]), found["density"], found["strongest"]
+        )
+    return known[sample.key]
 
 
 def checked(dictionary: Dictionary, settings: Settings) -> Dictionary:
     """The dictionary, or an error that names the hook where it fits best."""
     fvu = health(dictionary, settings).fvu
-    if fvu < UNFIT:
+    if fvu < UNFIT or (settings.allow_unfit and np.isfinite(fvu)):
         return dictionary
     site = dictionary.site
     sites = [replace(site, hook=site.model.hook(0, "hook_resid_pre"))] + [
@@ -81,5 +124,6 @@ def checked(dictionary: Dictionary, settings: Settings) -> Dictionary:
     )
     raise HipaceError(
         f"The dictionary does not fit {site.hook} of {site.model.label}: its FVU is {fvu:.2f}, and "
-        f"{UNFIT} or more is refused. It fits best at {best}, with FVU {fits[best]:.2f}. {cure}"
+        f"{UNFIT} or more is refused. It fits best at {best}, with FVU {fits[best]:.2f}. {cure} "
+        "To score it all the same, pass --allow-unfit (allow_unfit=True)."
     )

@@ -1,165 +1,167 @@
-"""Other people's SAEs, read as weights only and brought to one SAELens form in float32."""
+"""The dictionary that a name, a folder, an object or the settings stand for."""
 
 import json
-import os
-import re
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
+import numpy as np
 
-from hipace_utils.errors import HipaceError, unknown
-from hipace_utils.model.info import MLP, RESIDUAL, Site, downloading, model_info
-from hipace_utils.progress import announce
-from hipace_utils.saes.dictionary import WEIGHTS, topk_sae
-from hipace_utils.saes.locating import SPARSIFY_WEIGHTS
-
-_ENCODERS = ("standard", "gated", "topk", "jumprelu")
-_TRAINING_ONLY = ("batchtopk", "matryoshka_batchtopk")
-_SUBMODULES = {None: RESIDUAL, "mlp": MLP} | dict.fromkeys(
-    ["attention", "attn", "self_attn"], "hook_attn_out"
-)
+from hipace_utils.cache import cached
+from hipace_utils.errors import HipaceError
+from hipace_utils.keys import digest, file_digest
+from hipace_utils.model.corpus import samples
+from hipace_utils.model.info import RESIDUAL, Site, model_info
+from hipace_utils.saes.dictionary import Dictionary, read_weight
+from hipace_utils.saes.health import checked
+from hipace_utils.saes.local import trained_dictionaries
+from hipace_utils.saes.locating import NAMED, eleuther_weights, files_of, locate
+from hipace_utils.saes.metadata import Record, site_of
+from hipace_utils.saes.recipe import local_recipe
+from hipace_utils.settings import PAPER_LAYERS, Settings
 
 
-def _check_architecture(architecture: str) -> None:
-    if "transcoder" in architecture:
-        raise HipaceError(
-            "This is a transcoder: it predicts another hook's activations from its input. "
-            "Give an autoencoder, which reconstructs the hook that it reads."
-        )
-    if architecture not in _ENCODERS + _TRAINING_ONLY:
-        raise unknown("SAE architecture", architecture, _ENCODERS + _TRAINING_ONLY)
+class _Checkpoint:
+    """An SAE's files. They are read where they lie, and only when a step is not in the cache."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.key = self._digests()
+
+    def _digests(self) -> list[tuple[str, str]]:
+        try:
+            return [(str(file), file_digest(file)) for file in files_of(self.file)]
+        except OSError as error:
+            raise HipaceError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+    def _unchanged(self, value: Any) -> Any:
+        if self._digests() != self.key:
+            raise HipaceError(f"{self.file.parent} changed while it was in use. Run again.")
+        return value
+
+    @cached_property
+    def loaded(self) -> tuple[Any, Record]:
+        from hipace_utils.saes.formats import from_files
+        from hipace_utils.saes.objects import prepared, snapshot
+
+        sae, record = from_files(self.file)
+        sae = self._unchanged(snapshot(sae))  # its tensors were mapped from the file
+        return sae, {**prepared(sae), "record": record}
+
+    @cached
+    def checkpoints(self) -> Record:
+        return dict(json.loads(json.dumps(self.loaded[1], default=str)))
+
+    def opened(self, name: str, settings: Settings, model: Any = None) -> Dictionary:
+        card = self.checkpoints()
+        dictionary = _dictionary(name, card, lambda: self.loaded[0], settings, model)
+
+        def weight(key: str) -> np.ndarray:
+            if key == "W_dec" and card["record"]["plain_decoder"] and "loaded" not in vars(self):
+                return np.asarray(self._unchanged(read_weight(self.file, key)))  # without PyTorch
+            return dictionary.weight(key)
+
+        return replace(dictionary, weight=weight)
 
 
-def _lens_hook(name: str | None) -> str | None:
-    """A Hugging Face module name such as `layers.6.mlp` as a TransformerLens hook name."""
-    found = re.fullmatch(r"(?:\w+\.)*(?:layers|h)\.(\d+)(?:\.(\w+))?", name or "")
-    if found and found[2] in _SUBMODULES:
-        return f"blocks.{found[1]}.{_SUBMODULES[found[2]]}"
-    return name if name and name.startswith(("blocks.", "hook_")) else None
+def _dictionary(
+    name: str, card: Record, module: Callable[[], Any], settings: Settings, model: Any
+) -> Dictionary:
+    def weight(key: str) -> np.ndarray:
+        from hipace_utils.saes.encoding import as_array
 
+        if not hasattr(module(), key):
+            raise HipaceError(f"This step reads the SAE's {key}, and it has none.")
+        return as_array(getattr(module(), key))
 
-@contextmanager
-def _reading(source: object) -> Iterator[None]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except HipaceError:
-        raise
-    except SafetensorError as error:
-        raise HipaceError(
-            f"The weights in {source} are truncated or damaged ({error}). Fetch them again."
-        ) from None
-    except (KeyError, ValueError, RuntimeError, TypeError, AttributeError) as error:
-        reason = " ".join(str(error).split())[:300]
-        raise HipaceError(
-            f"The cfg.json in {source} is damaged or does not describe its weights "
-            f"({type(error).__name__}: {reason})."
-        ) from None
-
-
-def _from_sparsify(folder: Path, config: dict[str, Any]) -> Any:
-    if config.get("transcode") or config.get("skip_connection"):
-        _check_architecture("transcoder")
-    if config.get("activation", "topk") != "topk" or config.get("signed"):
-        raise HipaceError("Of sparsify's activations, only unsigned topk is supported.")
-    weights = load_file(folder / SPARSIFY_WEIGHTS)
-    names = ("encoder.weight", "W_dec", "b_dec", "encoder.bias")
-    encoder, decoder, centre, bias = (weights[name] for name in names)
-    sae = topk_sae(encoder, decoder, centre, bias, config["k"])
-    run = folder.parent / "config.json"
-    sae.cfg.metadata.model_name = (
-        json.loads(run.read_bytes()).get("model") if run.exists() else None
+    record = card["record"]
+    site = site_of(record, card["d_in"], settings, model)
+    if settings.layer not in (None, site.layer):
+        raise HipaceError(f"This SAE reads layer {site.layer}, not {settings.layer}. Unset layer.")
+    return Dictionary(
+        name=name,
+        id=digest([card["content"], site]),
+        site=site,
+        architecture=card["architecture"],
+        width=card["width"],
+        budget=card["budget"],
+        weight=weight,
+        module=module,
+        recipe=record.get("recipe"),
+        neuronpedia_id=record.get("neuronpedia_id"),
+        transient=not card["stock"],
     )
-    sae.cfg.metadata.hook_name = folder.name
-    sae.cfg.metadata.prepend_bos = False
-    return sae
 
 
-def from_folder(folder: Path) -> Any:
-    from sae_lens import SAE, TrainingSAE
+def load_dictionary(source: Any, settings: Settings, model: Any = None) -> Dictionary:
+    """An SAE by name, in a folder or in memory. It is not yet checked against its hook.
 
-    with _reading(folder):
-        config = json.loads((folder / "cfg.json").read_bytes())
-        if not (folder / WEIGHTS).exists():
-            return _from_sparsify(folder, config)
-        architecture = config.get("architecture", "standard")
-        _check_architecture(architecture)
-        kind = TrainingSAE if architecture in _TRAINING_ONLY else SAE
-        return from_object(kind.load_from_disk(folder, dtype="float32"))
+    `model` is a name or a loaded model, and takes the place of the settings' and the SAE's own.
+    """
+    if isinstance(source, Dictionary):
+        return source
+    if isinstance(source, str) and source in NAMED:
+        sites = chosen_sites(settings, [PAPER_LAYERS[1]], model=model)
+        return named_dictionaries(sites, settings.model_copy(update={"dictionary": source}))[0]
+    found = locate(str(source), settings.hook) if isinstance(source, str | Path) else None
+    if isinstance(found, Path):
+        name = found.parent.name if Path(source).expanduser().exists() else str(source)
+        return _Checkpoint(found).opened(name, settings, model)
 
+    from hipace_utils.saes.objects import from_object, prepared
 
-def from_registry(release: str, sae_id: str) -> Any:
-    from sae_lens import SAE
-    from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
+    if found is None:
+        sae, record = from_object(source)
+        name, card = "SAE in memory", prepared(sae) | {"stock": False}
+    else:
+        from hipace_utils.saes.formats import from_registry
 
-    registry = get_pretrained_saes_directory()
-    if release not in registry:
-        raise unknown("SAELens release", release, registry)
-    if sae_id not in registry[release].saes_map:
-        raise unknown(f"SAE in {release}", sae_id, registry[release].saes_map)
-    with (
-        _reading(f"{release}:{sae_id}"),
-        downloading(registry[release].repo_id),
-        patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"),
-    ):
-        sae = SAE.from_pretrained(release, sae_id, dtype="float32")
-    if registry[release].conversion_func == "sparsify":
-        sae.cfg.metadata.prepend_bos = False  # SAELens says True, but sparsify trains without
-    return from_object(sae)
+        sae, record = from_registry(*found)
+        name, card = str(source), prepared(sae)
+    return _dictionary(name, {**card, "record": record}, lambda: sae, settings, model)
 
 
-def from_object(sae: Any) -> Any:
-    """A float32 copy on the CPU. A training object becomes its inference form."""
-    from sae_lens import SAE, TrainingSAE
-
-    if not isinstance(sae, SAE):
-        raise HipaceError(
-            f"Expected a folder, a name or an SAELens SAE object, not a {type(sae).__name__}."
+def chosen_sites(
+    settings: Settings, layers: Sequence[int], kind: str = RESIDUAL, model: Any = None
+) -> list[Site]:
+    """Where `local` or `eleuther` would read. A model of another depth gets matching layers."""
+    info = model_info(settings.model if model is None else model)
+    if settings.layer is not None:
+        layers = [settings.layer]
+    else:
+        last = info.n_layers - 1
+        layers = sorted(
+            {last if n == PAPER_LAYERS[-1] else n * info.n_layers // 12 for n in layers}
         )
-    architecture = sae.cfg.architecture()
-    _check_architecture(architecture)
-    with warnings.catch_warnings(action="ignore"):
-        if isinstance(sae, TrainingSAE):
-            with TemporaryDirectory() as folder:
-                sae.save_inference_model(folder)
-                sae = SAE.load_from_disk(folder)
-            sae.cfg.metadata.trained_as = architecture
-        copy = SAE.from_dict({**sae.cfg.to_dict(), "device": "meta"})
-    weights = {name: value.to("cpu", torch.float32) for name, value in sae.state_dict().items()}
-    copy.load_state_dict(weights, assign=True)
-    return copy.to("cpu")
+    hooks = [settings.hook] if settings.hook else [info.hook(layer, kind) for layer in layers]
+    return [Site(info, hook, bool(settings.prepend_bos)) for hook in hooks]
 
 
-def site_of(sae: Any, model: str | None, hook: str | None) -> Site:
-    """Where the SAE reads, by its own metadata unless `model` or `hook` says otherwise."""
-    for name, weight in sae.state_dict().items():
-        # An infinite threshold is how a JumpReLU switches a latent off.
-        if weight.isnan().any() or (name != "threshold" and weight.isinf().any()):
-            raise HipaceError(f"The SAE's {name} holds NaN or infinite values: it is unusable.")
-    metadata = sae.cfg.metadata
-    hook = hook or _lens_hook(metadata.hook_name)
-    if hook is None:
-        raise HipaceError(
-            "The SAE does not say which hook it reads, and its folder's name does not either. "
-            "Give one, as in --hook blocks.6.hook_resid_post."
+def named_dictionaries(sites: Sequence[Site], settings: Settings) -> list[Dictionary]:
+    """The `local` or `eleuther` dictionaries for some sites. They are not yet checked."""
+    if settings.dictionary == "local":
+        return trained_dictionaries([(site, local_recipe(settings)) for site in sites], settings)
+    return [
+        _Checkpoint(eleuther_weights(site)).opened(
+            "eleuther", settings.model_copy(update={"hook": site.hook}), site.model.name
         )
-    info = model_info(model or metadata.model_name)
-    if not (model or metadata.model_name):
-        announce(f"The SAE does not name its model; taking {info.label}. Use --model for another.")
-    options = metadata.model_from_pretrained_kwargs or {}
-    centred = bool(options.get("center_writing_weights"))
-    site = Site(info, _lens_hook(hook) or hook, bool(metadata.prepend_bos), centred)
-    if sae.cfg.d_in != info.d_model:
-        raise HipaceError(
-            f"Wrong width: the SAE reads {sae.cfg.d_in} dimensions, but {info.label} has "
-            f"{info.d_model}. Use --model to name the model that it was trained on."
-        )
-    return site
+        for site in sites
+    ]
+
+
+def checked_dictionaries(
+    settings: Settings, layers: Sequence[int] = PAPER_LAYERS, kind: str = RESIDUAL
+) -> dict[int, Dictionary]:
+    """The dictionaries that the settings ask for, by layer, each known to fit its hook.
+
+    `layers` is the chapter's own choice, which `settings.layer` replaces. Any other SAE than
+    `local` or `eleuther` brings its own hook, and so gives one entry.
+    """
+    if settings.dictionary in NAMED:
+        found = named_dictionaries(chosen_sites(settings, layers, kind), settings)
+    else:
+        found = [load_dictionary(settings.dictionary, settings)]
+    samples([dictionary.site for dictionary in found], settings)
+    return {dictionary.site.layer: checked(dictionary, settings) for dictionary in found}

@@ -1,72 +1,128 @@
-"""From the name of an SAE to the folder that holds it, without loading anything."""
+"""From the name of an SAE to the files that hold it, without loading any weights."""
 
+import glob
 import re
-from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from hipace_utils import lock
-from hipace_utils.cache import cached
-from hipace_utils.errors import HipaceError
-from hipace_utils.keys import file_digest
-from hipace_utils.model.corpus import samples
-from hipace_utils.model.info import MLP, RESIDUAL, Site, model_info, parse_hook, snapshot
-from hipace_utils.saes.dictionary import WEIGHTS, Dictionary, open_stored, store
-from hipace_utils.saes.health import checked
-from hipace_utils.saes.local import trained_dictionaries
-from hipace_utils.saes.recipe import local_recipe
-from hipace_utils.settings import PAPER_LAYERS, Settings
+from hipace_utils.errors import HipaceError, unknown
+from hipace_utils.model.info import MLP, Site, parse_hook, snapshot
+from hipace_utils.saes.dictionary import CONFIG, FILES, WEIGHTS
+from hipace_utils.saes.metadata import Record, check_kind
 
-SPARSIFY_WEIGHTS = "sae.safetensors"
-FILES = ("cfg.json", WEIGHTS, SPARSIFY_WEIGHTS)
+NAMED = ("local", "eleuther")
+SCALER, RUNNER, RUN = "activation_scaler.json", "runner_cfg.json", "config.json"
+
+_CONFIGS = {WEIGHTS: CONFIG, "sae.safetensors": CONFIG, "ae.pt": RUN}
+_BESIDE = (CONFIG, SCALER, RUNNER, "activation_whitening.safetensors")
 
 
-def _holds_sae(folder: Path) -> bool:
-    return (folder / FILES[0]).is_file() and any((folder / name).is_file() for name in FILES[1:])
+def _registry() -> dict[str, Any]:
+    from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
+
+    return get_pretrained_saes_directory()
 
 
-def _only_sae(folder: Path, name: str, hook: str | None) -> Path:
-    if _holds_sae(folder):
-        return folder
-    inner = sorted(filter(_holds_sae, folder.glob("*/")))
-    inner = [path for path in inner if path.name == hook] or inner
-    if len(inner) == 1:
-        return inner[0]
-    if inner:
-        names = ", ".join(path.name for path in inner)
-        raise HipaceError(f"{name} holds several SAEs. Name one of its folders: {names}.")
+def listing(release: str, sae_id: str) -> Record:
+    """What SAELens's registry knows of an SAE. Its `record` corrects the SAE's own."""
+    if release not in _registry():
+        raise unknown("SAELens release", release, _registry())
+    entry = _registry()[release]
+    if sae_id not in entry.saes_map:
+        raise unknown(f"SAE in {release}", sae_id, entry.saes_map)
+    check_kind(f"{release} {entry.conversion_func}")
+    record = {"neuronpedia_id": entry.neuronpedia_id.get(sae_id)}
+    if entry.conversion_func != "gemma_2":  # the registry gives 9b-it's SAEs the base model
+        record["model_name"] = entry.model
+    if entry.conversion_func == "qwen_scope":  # trained outside SAELens, whose default this is
+        record["prepend_bos"] = None
+    return {
+        "repository": entry.repo_id,
+        "folder": entry.saes_map[sae_id],
+        "native": entry.conversion_func in (None, "dictionary_learning_1"),
+        "config_overrides": entry.config_overrides or {},
+        "scale": entry.norm_scaling_factor.get(sae_id),
+        "record": record,
+    }
+
+
+def registered(folder: Path) -> tuple[str, str] | None:
+    """The release and id of a folder in a registered repository, downloaded or cloned."""
+    parts = {part.rpartition("--")[2] for part in folder.parts}
+    found = [
+        (not entry.neuronpedia_id.get(sae_id), release, sae_id)
+        for release, entry in _registry().items()
+        if entry.repo_id.partition("/")[2] in parts
+        for sae_id, path in entry.saes_map.items()
+        if folder.as_posix().endswith(f"/{path}")
+    ]
+    return min(found)[1:] if found else None
+
+
+def run_config(weights: Path) -> Path | None:
+    """The config of the sparsify or dictionary_learning run that wrote some weights."""
+    nested = re.fullmatch(r"seed\d+|checkpoints", weights.parent.name) is not None
+    above = {WEIGHTS: None, "sae.safetensors": 1 + nested, "ae.pt": 0}.get(weights.name, +nested)
+    return None if above is None else weights.parent.joinpath(*[".."] * above, RUN)
+
+
+def files_of(weights: Path) -> list[Path]:
+    """Every file that is read with some weights."""
+    files = [weights, run_config(weights), *(weights.parent / name for name in _BESIDE)]
+    return [file for file in files if file and file.is_file()]
+
+
+def _weights_in(folder: Path) -> list[Path]:
+    pairs = ((folder / weights, folder / config) for weights, config in _CONFIGS.items())
+    return [weights for weights, config in pairs if weights.is_file() and config.is_file()]
+
+
+def _only_sae(folder: Path, name: str, hook: str | None = None) -> Path:
+    found = _weights_in(folder) or [w for f in sorted(folder.glob("*/")) for w in _weights_in(f)]
+    found = [weights for weights in found if weights.parent.name == hook] or found
+    if len(found) == 1:
+        return found[0]
+    if found:
+        names = ", ".join(weights.relative_to(folder).as_posix() for weights in found)
+        raise HipaceError(f"{name} holds several SAEs. Name one of them: {names}.")
     raise HipaceError(
-        f"{name} holds no SAE: it needs cfg.json beside {WEIGHTS} (SAELens) or {SPARSIFY_WEIGHTS} "
-        "(sparsify). Pickled weights are not read."
+        f"{name} holds no SAE: it needs {CONFIG} beside {WEIGHTS} (SAELens) or sae.safetensors "
+        f"(sparsify), or {RUN} beside ae.pt (dictionary_learning). Other pickled weights are not "
+        "read."
     )
 
 
-def _from_hub(
-    repository: str, folder: str, revision: str | None = None, size: str | None = None
-) -> Path:
-    files = ["config.json", *(f"{folder}/{name}".lstrip("/") for name in FILES)]
-    found = snapshot(repository, files, revision, size) / folder
-    return _only_sae(found, f"{repository}:{folder}", None)
+def _download(repository: str, folder: str, *version: str) -> Path:
+    inner = Path(glob.escape(folder))
+    files = [inner / name for name in (*_CONFIGS, *_BESIDE)]
+    files += [place / RUN for place in (inner, *inner.parents)]
+    return snapshot(repository, [file.as_posix() for file in files], *version) / folder
 
 
 def locate(source: str, hook: str | None = None) -> Path | tuple[str, str]:
-    """The folder of a local or Hub SAE, or the release and id of one in SAELens's registry."""
+    """The weights of a local or Hub SAE, or the release and id of one that SAELens must convert."""
     path = Path(source).expanduser().absolute()
+    if path.is_file() and (path.name in _CONFIGS or path.match("ae_*.pt")):
+        return path
     if path.exists():
-        return _only_sae(path.parent if path.name in FILES else path, source, hook)
+        return _only_sae(path.parent if path.name in (*FILES, RUN) else path, source, hook)
     if found := re.fullmatch(r"([\w.-]+/[\w.-]+):(.*)", source):
-        return _from_hub(found[1], found[2].strip("/"))
+        folder = _download(found[1], found[2].strip("/"))
+        listed = None if _weights_in(folder) else registered(folder)
+        return listed or _only_sae(folder, source)
     if found := re.fullmatch(r"([\w.-]{2,}):(.+)", source):
+        entry = listing(found[1], found[2])
+        if entry["native"]:
+            return _only_sae(_download(entry["repository"], entry["folder"]), source)
         return found[1], found[2]
     raise HipaceError(
         f"Unknown dictionary {source!r}: there is no such folder. Use local, eleuther, a folder in "
-        "SAELens or sparsify format, RELEASE:ID or OWNER/REPO:FOLDER."
+        "SAELens, sparsify or dictionary_learning format, RELEASE:ID or OWNER/REPO:FOLDER."
     )
 
 
-def eleuther_folder(site: Site) -> Path:
+def eleuther_weights(site: Site) -> Path:
     """EleutherAI's public SAE for a site."""
     releases = lock.section("public_dictionaries")
     layer, kind = parse_hook(site.hook)
@@ -74,96 +130,14 @@ def eleuther_folder(site: Site) -> Path:
     if release is None or kind not in release["hooks"]:
         offers = "; ".join(f"{model} ({', '.join(r['hooks'])})" for model, r in releases.items())
         raise HipaceError(f"The eleuther dictionaries cover only {offers}. Use local instead.")
-    folder = f"layers.{layer}" + (".mlp" if kind == MLP else "")
-    return _from_hub(release["repository"], folder, release["revision"], release["size"])
+    name = f"layers.{layer}" + (".mlp" if kind == MLP else "")
+    folder = _download(release["repository"], name, release["revision"], release["size"])
+    return _only_sae(folder, f"{release['repository']}:{name}")
 
 
-NAMED = ("local", "eleuther")
-
-
-def _imported(
-    name: str, key: object, read: Callable[[ModuleType], Any], settings: Settings
-) -> Dictionary:
-    """A foreign SAE, converted once, so that later runs need not import SAELens to open it."""
-
-    @cached(version=1)
-    def imported(key: object, model: object, hook: str | None) -> Any:
+def __getattr__(name: str) -> Any:
+    if name in ("checked_dictionaries", "chosen_sites", "named_dictionaries", "load_dictionary"):
         from hipace_utils.saes import loading
 
-        sae = read(loading)
-        return partial(store, sae, loading.site_of(sae, settings.model, hook))
-
-    model = settings.model and model_info(settings.model)
-    return open_stored(imported(key, model, settings.hook), name)
-
-
-def _from_folder(name: str, folder: Path, settings: Settings) -> Dictionary:
-    files = [folder.parent / "config.json", *(folder / file for file in FILES)]
-    key = [folder.name, *(file_digest(file) for file in files if file.is_file())]
-    return _imported(name, key, lambda loading: loading.from_folder(folder), settings)
-
-
-def load_dictionary(source: Any, settings: Settings) -> Dictionary:
-    """An SAE in a folder, on the Hub, in SAELens's registry or in memory. It is not yet checked."""
-    if not isinstance(source, str | Path):
-        from hipace_utils.saes.loading import from_object
-
-        sae = from_object(source)
-        key = [repr(sae.cfg), {name: value.numpy() for name, value in sae.state_dict().items()}]
-        return _imported("SAE in memory", key, lambda _: sae, settings)
-    found = locate(str(source), settings.hook)
-    if isinstance(found, tuple):
-        return _imported(
-            str(source), found, lambda loading: loading.from_registry(*found), settings
-        )
-    return _from_folder(found.name if Path(source).exists() else str(source), found, settings)
-
-
-def own_dictionary(source: Any, settings: Settings) -> Dictionary:
-    """A user's SAE, which brings its own layer."""
-    dictionary = load_dictionary(source, settings)
-    if settings.layer not in (None, dictionary.site.layer):
-        raise HipaceError(
-            f"This SAE reads layer {dictionary.site.layer}, not {settings.layer}. Unset layer."
-        )
-    return dictionary
-
-
-def chosen_sites(settings: Settings, layers: Sequence[int], kind: str = RESIDUAL) -> list[Site]:
-    """Where `local` or `eleuther` would read. A model of another depth gets matching layers."""
-    model = model_info(settings.model)
-    if settings.hook:
-        return [Site(model, settings.hook)]
-    if settings.layer is not None:
-        layers = [settings.layer]
-    else:
-        last = model.n_layers - 1
-        layers = sorted(
-            {last if n == PAPER_LAYERS[-1] else n * model.n_layers // 12 for n in layers}
-        )
-    return [Site(model, model.hook(layer, kind)) for layer in layers]
-
-
-def named_dictionaries(sites: Sequence[Site], settings: Settings) -> list[Dictionary]:
-    """The `local` or `eleuther` dictionaries for some sites. They are not yet checked."""
-    if settings.dictionary == "local":
-        return trained_dictionaries([(site, local_recipe(settings)) for site in sites], settings)
-    folders = [eleuther_folder(site) for site in sites]
-    own = settings.model_copy(update={"model": sites[0].model.name, "hook": None})
-    return [_from_folder("eleuther", folder, own) for folder in folders]
-
-
-def checked_dictionaries(
-    settings: Settings, layers: Sequence[int] = PAPER_LAYERS, kind: str = RESIDUAL
-) -> dict[int, Dictionary]:
-    """The dictionaries that the settings ask for, by layer, each known to fit its hook.
-
-    `layers` is the chapter's own choice, which `settings.layer` replaces. Any other SAE than
-    `local` or `eleuther` brings its own hook, and so gives one entry.
-    """
-    if settings.dictionary in NAMED:
-        found = named_dictionaries(chosen_sites(settings, layers, kind), settings)
-    else:
-        found = [own_dictionary(settings.dictionary, settings)]
-    samples([dictionary.site for dictionary in found], settings)
-    return {dictionary.site.layer: checked(dictionary, settings) for dictionary in found}
+        return getattr(loading, name)
+    raise AttributeError(name)

@@ -1,0 +1,165 @@
+"""SAEs as objects: a copy of a user's, and the checks that every one must pass."""
+
+import copy
+from dataclasses import is_dataclass
+from types import CellType, FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter
+
+from hipace_utils.errors import HipaceError
+from hipace_utils.keys import digest
+from hipace_utils.saes.encoding import Coder, as_array
+from hipace_utils.saes.metadata import Record, check_kind, unsupported
+
+
+def snapshot(sae: Any) -> Any:
+    """A copy in float32 and evaluation mode, which shares no weights or modules with `sae`.
+
+    `deepcopy` fails on an object in mid-training, and leaves its closures on the original.
+    """
+    copies: dict[int, Any] = {}
+
+    def is_part(value: Any) -> bool:
+        held = isinstance(value, Module) or is_dataclass(value) or hasattr(value, "W_dec")
+        return held and not isinstance(value, type)
+
+    def enclosed(cell: CellType) -> CellType:
+        value = cell.cell_contents
+        return CellType(copied(value)) if isinstance(value, Tensor) or is_part(value) else cell
+
+    def copied(value: Any) -> Any:
+        if id(value) in copies:
+            return copies[id(value)]
+        new = value
+        if isinstance(value, Tensor):
+            new = value.detach().to(copied(value.dtype), copy=True)
+            new = Parameter(new, requires_grad=False) if isinstance(value, Parameter) else new
+        elif isinstance(value, torch.dtype) and value.is_floating_point:
+            new = torch.float32
+        elif isinstance(value, np.ndarray):
+            new = value.copy()
+        elif isinstance(value, MethodType):
+            new = MethodType(value.__func__, copied(value.__self__))
+        elif isinstance(value, FunctionType) and value.__closure__:
+            cells = tuple(map(enclosed, value.__closure__))
+            new = FunctionType(value.__code__, value.__globals__, None, value.__defaults__, cells)
+            new.__kwdefaults__ = value.__kwdefaults__
+        elif type(value) in (list, tuple):
+            new = type(value)(map(copied, value))
+        elif isinstance(value, dict):
+            new = copies[id(value)] = copy.copy(value)
+            new.update({name: copied(part) for name, part in value.items()})
+        elif is_part(value) and hasattr(value, "__dict__"):
+            new = object.__new__(type(value)) if isinstance(value, Module) else copy.copy(value)
+            copies[id(value)] = new
+            vars(new).update(copied(vars(value)))
+        copies[id(value)] = new
+        return new
+
+    result = copied(sae)
+    for part in copies.values():
+        if isinstance(part, Module):
+            part.eval()
+    copies.clear()
+    return result
+
+
+def _from_sparsify(coder: Any) -> Any:
+    """sparsify's `encode` gives, and its `decode` takes, the strongest values and their places."""
+
+    def encode(x: Tensor) -> Tensor:
+        values, places, _ = coder.encode(x)
+        return x.new_zeros(len(x), len(coder.W_dec)).scatter_(1, places, values)
+
+    def decode(codes: Tensor) -> Any:
+        return coder.decode(*codes.topk(max(1, int(codes.count_nonzero(1).max()))))
+
+    if coder.cfg.transcode or coder.cfg.skip_connection:
+        check_kind("transcoder")
+    return SimpleNamespace(encode=encode, decode=decode, W_dec=coder.W_dec)
+
+
+def from_object(source: Any) -> tuple[Any, Record]:
+    """A copy of a user's SAE, and what its `cfg` says that it was trained on."""
+    if missing := [name for name in ("encode", "decode", "W_dec") if not hasattr(source, name)]:
+        raise HipaceError(
+            "Expected a name, a folder, or an object with encode, decode and W_dec. This "
+            f"{type(source).__name__} has no {missing[0]}."
+        )
+    sae = snapshot(source)
+    config = getattr(sae, "cfg", None)
+    if hasattr(config, "skip_connection") and hasattr(sae, "num_latents"):
+        return _from_sparsify(sae), {}
+    record = getattr(config, "metadata", config)
+    return sae, dict(record if isinstance(record, dict) else getattr(record, "__dict__", {}))
+
+
+def _prepare_saelens(sae: Any) -> None:
+    """Make an SAELens object read one row a token, each on its own."""
+    from sae_lens.saes.batchtopk_sae import BatchTopK
+
+    config = sae.cfg
+    check_kind(config.architecture())
+    if config.normalize_activations in ("expected_average_only_in", "covariance_whitening"):
+        raise unsupported(
+            "normalize_activations",
+            config.normalize_activations,
+            "The scaling is not in its weights. Give a checkpoint folder with its "
+            "activation_scaler.json, or a copy into which the trainer's scaler has been folded.",
+        )
+    if getattr(config, "k", 0) > config.d_sae:
+        raise HipaceError(f"The SAE's k, {config.k}, is above its width, {config.d_sae}.")
+    sae.turn_off_forward_pass_hook_z_reshaping()
+    if isinstance(sae.activation_fn, BatchTopK):
+        threshold = float(sae.topk_threshold)
+        sae.activation_fn = torch.nn.Threshold(max(threshold, 0), 0)
+
+
+def _try_out(sae: Any, width: int, d_in: int) -> None:
+    coder, x = Coder(sae, "cpu"), np.random.default_rng(0).standard_normal((3, d_in))
+    contract = f"With W_dec of {width} latents by {d_in} dimensions, the SAE's"
+    try:
+        shapes = (codes := coder.activations(x)).shape, coder.decode(codes).shape
+    except Exception as error:
+        raise HipaceError(
+            f"{contract} encode and decode must each take and return one tensor of one row a "
+            f"token. They failed with {type(error).__name__}: {error}"
+        ) from error
+    if shapes != ((3, width), (3, d_in)):
+        sizes = " and ".join(str(list(shape)) for shape in shapes)
+        raise HipaceError(f"{contract} encode and decode gave the shapes {sizes} for 3 tokens.")
+
+
+def prepared(sae: Any) -> Record:
+    """Check an SAE that is ours to change, set it up for scoring, and describe it."""
+    architecture, budget = type(sae).__name__, None
+    stock = type(sae).__module__.startswith("sae_lens.")
+    if hasattr(sae, "process_sae_in"):
+        _prepare_saelens(sae.eval())
+        if stock and "encode" not in vars(sae):
+            architecture = sae.cfg.metadata.trained_as or sae.cfg.architecture()
+            budget = sae.activation_fn.k if sae.cfg.architecture() == "topk" else None
+    held = sae.state_dict() if isinstance(sae, Module) else {}
+    weights = {name: as_array(w) for name, w in held.items() if isinstance(w, Tensor)}
+    weights["W_dec"] = decoder = as_array(sae.W_dec)
+    for name, weight in weights.items():
+        # An infinite threshold is how a JumpReLU switches a latent off.
+        if np.isnan(weight).any() if "threshold" in name else not np.isfinite(weight).all():
+            raise HipaceError(f"The SAE's {name} holds NaN or infinite values: it is unusable.")
+    if decoder.ndim != 2 or not decoder.any():
+        raise HipaceError("The SAE's W_dec must have one row a latent, and not be all zero.")
+    width, d_in = decoder.shape
+    _try_out(sae, width, d_in)
+    config = {**vars(sae.cfg), "metadata": None, "device": None} if stock else None
+    return {
+        "content": digest([weights, repr(config)]),
+        "stock": stock,
+        "architecture": architecture,
+        "budget": budget,
+        "width": width,
+        "d_in": d_in,
+    }
