@@ -112,7 +112,7 @@ class Coder:
     def _scales(self) -> tuple[np.ndarray, bool]:
         """The length that each latent adds for a unit of activation, and if it varies by row.
 
-        It is the atom's norm, unless `decode` normalises the atoms or undoes a scaling of the input.
+        It is the atom's norm, unless `decode` normalises atoms or undoes a scaling of the input.
         """
         norms = lengths(as_array(self.decoder))
         probe = np.random.default_rng(0).standard_normal((2, self.decoder.shape[1])) * [[1], [8]]

@@ -1,4 +1,4 @@
-"""From what a trainer recorded to the site that the SAE reads. Each field is honoured or refused."""
+"""From what a trainer recorded to the site that an SAE reads: each field is honoured or refused."""
 
 from typing import Any
 
