@@ -1,15 +1,16 @@
 """Corpus activations within 1% of float32, against `run_with_cache` at its best such precision."""
 
 from itertools import islice
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 
 from benchmarks.contest import Contest
 from hipace_utils.hardware import has_bfloat16
-from hipace_utils.model.loading import TOLERANCE, corpus_activations, ordinary_tokens, relative_error
+from hipace_utils.model.corpus import TOLERANCE, Corpus, capture, ordinary_tokens, relative_error
 from hipace_utils.model.info import Site, paper_model
 from hipace_utils.model.loading import load_model
-from hipace_utils.model.corpus import Corpus
 from hipace_utils.settings import Settings
 
 LAYER = 9
@@ -19,10 +20,11 @@ PEER_BATCH = 16
 
 def contest() -> Contest:
     settings = Settings(device="cpu")
-    model = load_model(paper_model(), settings)
+    model = load_model(paper_model(), settings.runtime)
     site = Site(model.info, model.info.hook(LAYER))
     contexts = list(islice(Corpus().contexts(model.tokenizer, False, False), CONTEXTS))
     ids = torch.tensor(contexts)
+    corpus: Any = SimpleNamespace(contexts=lambda *_: iter(contexts))  # neither side tokenises
 
     @torch.no_grad()
     def peer(batch: torch.Tensor, precision: str) -> torch.Tensor:
@@ -40,8 +42,8 @@ def contest() -> Contest:
         remark = f"the peer under autocast is {error:.0%} off"
 
     def ours() -> torch.Tensor:
-        batches = corpus_activations(model, contexts, [site], settings.batch_size)
-        return torch.cat([rows for (rows,) in batches])
+        batches = capture([site], corpus, settings.runtime, ids.numel())
+        return torch.cat([rows.values for (rows,) in batches])
 
     def theirs() -> torch.Tensor:
         found = torch.cat([peer(batch, precision) for batch in ids.split(PEER_BATCH)])

@@ -4,15 +4,15 @@ import numpy as np
 import torch
 
 from benchmarks.contest import Contest
-from hipace_utils.stats import unit
+from hipace_utils.builtin import wordnet_families
 from hipace_utils.model.info import Site, paper_model
-from hipace_utils.model.steering import LOGIT_TOLERANCE, Injector
 from hipace_utils.model.loading import load_model
+from hipace_utils.model.steering import LOGIT_TOLERANCE, Injector
 from hipace_utils.settings import Settings, validated
-from hipace_utils.builtin import noun_families
-from hipace_utils.steps.injection import PROMPT, STRENGTH
+from hipace_utils.stats import unit
 
 PROMPTS, VARIANTS, LAYER = 32, 16, 6
+PROMPT, STRENGTH = "The {} is a kind of", 10.0
 PEER_ROWS = 128
 
 
@@ -25,9 +25,9 @@ def agree(ours: np.ndarray, theirs: np.ndarray) -> str:
 
 def contest() -> Contest:
     settings = validated(Settings, {"device": "cpu"})
-    model = load_model(paper_model(), settings)
+    model = load_model(paper_model(), settings.runtime)
     site = Site(model.info, model.info.hook(LAYER))
-    families = noun_families(model.info, settings)[:PROMPTS]
+    families = wordnet_families(model.info)[:PROMPTS]
     prompts = model.tokenizer.encode([PROMPT.format(family.children[0]) for family in families])
     shape = (PROMPTS, VARIANTS, model.info.d_model)
     offsets = STRENGTH * unit(np.random.default_rng(0).standard_normal(shape, dtype=np.float32))

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from benchmarks.contest import Contest
+from hipace_utils.builtin import chosen_templates, wordnet_families
 from hipace_utils.families.family import vocabulary
 from hipace_utils.model.info import Site, paper_model
 from hipace_utils.model.loading import load_model
 from hipace_utils.model.prompts import word_activations
 from hipace_utils.settings import Settings
-from hipace_utils.builtin import in_split, noun_families, noun_templates
 
 LAYER = 6
 PEER_BATCH = 128
@@ -17,10 +17,10 @@ PEER_BATCH = 128
 
 def contest() -> Contest:
     settings = Settings(device="cpu")
-    model = load_model(paper_model(), settings)
+    model = load_model(paper_model(), settings.runtime)
     site = Site(model.info, model.info.hook(LAYER))
-    words = vocabulary(in_split(noun_families(model.info, settings), "discovery"))
-    templates = noun_templates()
+    words = vocabulary([f for f in wordnet_families(model.info) if f.split == "discovery"])
+    templates = chosen_templates(settings)
 
     def ours() -> np.ndarray:
         return word_activations(model, words, templates, [site], settings.batch_size)[0]

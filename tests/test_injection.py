@@ -8,14 +8,15 @@ from scipy.stats import entropy
 
 from hipace_utils.errors import HipaceError
 from hipace_utils.model.info import Site, model_info
+from hipace_utils.model.loading import load_model
 from hipace_utils.model.steering import Injector, divergence
-from hipace_utils.model.loading import LanguageModel
+from hipace_utils.settings import Runtime
 
 TEXTS = ["The apple is a kind of", "The great white shark is a kind of"]
 
 
 def load(name):
-    return LanguageModel(model_info(str(name)), torch.device("cpu"), "float32")
+    return load_model(model_info(name), Runtime("cpu", "float32", 1024))
 
 
 @pytest.fixture(scope="module")

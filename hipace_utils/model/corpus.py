@@ -1,158 +1,136 @@
-"""The text that dictionaries are trained and checked on, as a stream of token contexts."""
+"""Activations on running text, for training and checking dictionaries."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain, islice
-from pathlib import Path
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from hipace_utils import lock
 from hipace_utils.cache import cached
 from hipace_utils.errors import HipaceError
-from hipace_utils.families import wordnet
-from hipace_utils.keys import digest, file_digest
-from hipace_utils.model.info import Site, downloading
-from hipace_utils.model.tokenizer import Tokenizer
+from hipace_utils.keys import digest
+from hipace_utils.model.info import Site
+from hipace_utils.model.text import Corpus as Corpus
+from hipace_utils.model.tokenizer import load_tokenizer
 from hipace_utils.progress import progress
 from hipace_utils.settings import Runtime, Settings
 
-_LONGEST_PIECE = 20_000
-_TEXT_SUFFIXES = (".txt", ".text", ".md")
+if TYPE_CHECKING:
+    from torch import Tensor
 
+    from hipace_utils.model.network import LanguageModel
 
-@dataclass(frozen=True)
-class Corpus:
-    """WordNet's glosses (`source` unset), a UTF-8 text file, or `DATA/SET[:CONFIG]` on the Hub."""
-
-    source: str | None = None
-
-    def __post_init__(self) -> None:
-        path = Path(self.source or "")
-        names_a_file = path.suffix.lower() in _TEXT_SUFFIXES or path.is_absolute()
-        if self.source and names_a_file and not path.exists():
-            raise HipaceError(f"The corpus file {self.source} does not exist.")
-
-    @property
-    def _file(self) -> Path | None:
-        return Path(self.source) if self.source and Path(self.source).is_file() else None
-
-    @property
-    def label(self) -> str:
-        if self.source is None:
-            return "WordNet's glosses"
-        return Path(self.source).name if Path(self.source).exists() else self.source
-
-    @cached_property
-    def key(self) -> object:
-        content = file_digest(self._file) if self._file else self.source
-        if self.source and Path(self.source).is_dir():
-            files = sorted(path for path in Path(self.source).rglob("*") if path.is_file())
-            content = digest([file_digest(file) for file in files])
-        return [content, lock.section("corpus")]
-
-    def pieces(self) -> Iterator[str]:
-        if self.source is None:
-            glosses = wordnet.glosses()
-            order = np.random.default_rng(lock.section("corpus")["order_seed"])
-            yield from (f"{glosses[i]}\n" for i in order.permutation(len(glosses)))
-        elif self._file:
-            yield from _lines(self._file)
-        else:
-            yield from _rows(self.source)
-
-    def contexts(self, tokenizer: Tokenizer, bos: bool, held_out: bool) -> Iterator[list[int]]:
-        """The held-out contexts, or those for training. Every tenth early context is held out."""
-        rules = lock.section("corpus")
-        start = tokenizer.start(bos)
-        length = rules["context"] - len(start)
-        # A tenth more than the held-out tokens asked for, since outliers are dropped later.
-        reserved = 11 * rules["held_out_tokens"] // length
-        pieces = self.pieces()
-        pending: list[int] = []
-        count = 0
-        while batch := list(islice(pieces, 256)):
-            pending += [token for ids in tokenizer.encode(batch) for token in ids]
-            whole = len(pending) - len(pending) % length
-            for first in range(0, whole, length):
-                if held_out and count >= reserved:
-                    return
-                if held_out == (count < reserved and count % 10 == 0):
-                    yield start + pending[first : first + length]
-                count += 1
-            del pending[:whole]
-
-
-def _lines(file: Path) -> Iterator[str]:
-    try:
-        with file.open(encoding="utf-8-sig") as text:
-            while line := text.readline(_LONGEST_PIECE):
-                yield line
-    except UnicodeDecodeError:
-        raise HipaceError(f"{file} is not UTF-8 text. Save it as UTF-8 and run again.") from None
-
-
-def _rows(source: str) -> Iterator[str]:
-    from datasets import load_dataset
-
-    name, _, config = source.partition(":")
-    with downloading(f"The data set {name}"):
-        try:
-            rows = load_dataset(name, config or None, split="train", streaming=True)
-        except ValueError as error:
-            raise HipaceError(f"Cannot read the data set {source}: {error}") from None
-        for row in rows:
-            if "text" not in row:
-                raise HipaceError(
-                    f"The data set {source} has no `text` column, only: {', '.join(row)}."
-                )
-            yield f"{row['text'] or ''}\n"
-
-
+TOLERANCE = 0.01
 FEWEST_TOKENS = 100
 _QUICK_TOKENS = 2000
+_SHOWN_BEFORE, _SHOWN_AFTER = 12, 6
+
+
+class Rows(NamedTuple):
+    """A batch's activations [token, width], and where they are in its `contexts`, flattened."""
+
+    values: "Tensor"
+    places: "Tensor"
+    contexts: list[list[int]]
+
+
+def ordinary_tokens(activations: "Tensor") -> "Tensor":
+    """Which of [context, position] to keep: first tokens and huge norms swamp the variance."""
+    norms = activations.norm(dim=-1)
+    limit = lock.section("corpus")["outlier_factor"] * norms.median(-1, keepdim=True).values
+    keep = norms <= limit
+    keep[:, 0] = False
+    return keep
+
+
+def relative_error(rounded: "Tensor", exact: "Tensor") -> float:
+    """The size of the difference against the size of `exact`, over the tokens that are kept."""
+    keep = ordinary_tokens(exact)
+    return float((rounded - exact)[keep].norm() / exact[keep].norm())
+
+
+def _products(model: "LanguageModel", ids: "Tensor") -> Any:
+    """bfloat16 products, if the hardware has them and every layer stays within 1% of float32."""
+    from hipace_utils.hardware import FastProducts, has_bfloat16
+
+    if not has_bfloat16(model.device) or model.dtype.itemsize != 4:
+        return model.exact
+    sites = [Site(model.info, model.info.hook(layer)) for layer in range(model.info.n_layers)]
+    products = FastProducts(rounded=True)
+    pairs = zip(model.capture(ids, sites, products), model.capture(ids, sites), strict=True)
+    return products if all(relative_error(*pair) < TOLERANCE for pair in pairs) else model.exact
+
+
+def capture(
+    sites: Sequence[Site], corpus: Corpus, runtime: Runtime, tokens: int, held_out: bool = False
+) -> Iterator[list[Rows]]:
+    """Every site's ordinary tokens, a batch at a time, until each has `tokens` or the text ends."""
+    import torch
+
+    from hipace_utils.model.loading import load_model
+
+    model = load_model(sites[0].model, runtime)
+    contexts = corpus.contexts(model.tokenizer, sites[0].bos, held_out)
+    at_once = max(1, runtime.batch_size // lock.section("corpus")["context"])
+    markers = torch.tensor(list(model.tokenizer.markers))
+    left, products = np.full(len(sites), tokens), None
+    with progress(None, f"{'Held-out' if held_out else 'Corpus'} activations", tokens) as bar:
+        while left.any() and (batch := list(islice(contexts, at_once))):
+            ids = torch.tensor(batch)
+            products = products or _products(model, ids[:4])
+            found = []
+            for values, wanted in zip(model.capture(ids, sites, products), left, strict=True):
+                if not values.isfinite().all():
+                    raise HipaceError(f"{model.info.label}'s activations are not all finite.")
+                keep = ordinary_tokens(values).cpu() & ~torch.isin(ids, markers)
+                places = keep.flatten().nonzero()[:wanted, 0]
+                found.append(Rows(values.flatten(0, 1)[places], places, batch))
+            left -= [len(rows.places) for rows in found]
+            bar.update(tokens - int(left.max()) - bar.n)
+            yield found
 
 
 @dataclass(frozen=True)
 class Sample:
-    """`activations` is [token, d_model]."""
+    """`activations` is [token, width]. `pieces[places[row]]` is the text of a row's token."""
 
     key: str
     activations: np.ndarray
+    places: np.ndarray
+    pieces: np.ndarray
+
+    def context(self, row: int) -> tuple[str, str, str]:
+        """A held-out row's token, between the text before and after it."""
+        context, at = divmod(self.places[row], self.pieces.shape[1])
+        pieces = self.pieces[context].tolist()
+        before, after = pieces[:at][-_SHOWN_BEFORE:], pieces[at + 1 :][:_SHOWN_AFTER]
+        return "".join(before), pieces[at], "".join(after)
 
 
 def held_out_tokens(settings: Settings) -> int:
     return _QUICK_TOKENS if settings.quick else int(lock.section("corpus")["held_out_tokens"])
 
 
-@cached(version=1, each=True)
+@cached(version=2, each=True)
 def _samples(
-    sites: Sequence[Site], corpus: Corpus, tokens: int, held_out: bool, runtime: Runtime
-) -> list[np.ndarray]:
-    """Up to `tokens` activations at each site. Without `held_out`, training text follows."""
-    from hipace_utils.model.loading import corpus_activations, load_model
-
-    model = load_model(sites[0].model, runtime)
-    parts = (True,) if held_out else (True, False)
-    contexts = chain(*(corpus.contexts(model.tokenizer, sites[0].bos, part) for part in parts))
-    found = [np.empty((tokens, model.info.d_model), dtype=np.float32) for _ in sites]
-    counts = [0] * len(sites)
-    with progress(None, "Held-out activations", tokens) as bar:
-        for batch in corpus_activations(model, contexts, sites, runtime.batch_size):
-            for index, rows in enumerate(batch):
-                kept = rows[: tokens - counts[index]].cpu().numpy()
-                found[index][counts[index] : counts[index] + len(kept)] = kept
-                counts[index] += len(kept)
-            bar.update(min(counts) - bar.n)
-            if bar.n == tokens:
-                break
-    if min(counts) < FEWEST_TOKENS:
-        raise HipaceError(
-            f"The corpus {corpus.label} is too short: a tenth of it is held out, which gives "
-            f"{min(counts)} tokens where {FEWEST_TOKENS} are needed. Use at least 1,000 tokens."
-        )
-    return [rows[:count] for rows, count in zip(found, counts, strict=True)]
+    sites: Sequence[Site], corpus: Corpus, runtime: Runtime, tokens: int, held_out: bool
+) -> Iterator[dict[str, np.ndarray]]:
+    batches = [
+        [rows._replace(values=rows.values.cpu()) for rows in batch]
+        for batch in capture(sites, corpus, runtime, tokens, held_out)
+    ]
+    tokenizer, length = load_tokenizer(sites[0].model), lock.section("corpus")["context"]
+    contexts = [ids for batch in batches for ids in batch[0].contexts]
+    pieces = np.array([tokenizer.pieces(ids) for ids in contexts if held_out], dtype=str)
+    for index, site in enumerate(sites):
+        values, places, first = [np.empty((0, site.width), np.float32)], [], 0
+        for rows in (batch[index] for batch in batches):
+            values.append(rows.values.numpy())
+            places += (first + rows.places).tolist()
+            first += len(rows.contexts) * length
+        yield {"activations": np.concatenate(values), "places": np.array(places), "pieces": pieces}
 
 
 def samples(sites: Sequence[Site], settings: Settings, at_least: int = 0) -> list[Sample]:
@@ -160,8 +138,20 @@ def samples(sites: Sequence[Site], settings: Settings, at_least: int = 0) -> lis
 
     A control dictionary may need more rows than are held out; `at_least` adds other text for it.
     """
-    usual = held_out_tokens(settings)
-    tokens = max(usual, at_least)
-    inputs = Corpus(settings.corpus), tokens, tokens == usual, settings.runtime
-    found = _samples(sites, *inputs)
-    return [Sample(digest([site, inputs]), rows) for site, rows in zip(sites, found, strict=True)]
+    corpus, runtime = Corpus(settings.corpus), settings.runtime
+    tokens = max(held_out_tokens(settings), at_least)
+    # A full run reads all the held-out text, a tenth more than it needs, for any `at_least`.
+    most = lock.section("corpus")["held_out_tokens"] * 11 // 10
+    found = _samples(sites, corpus, runtime, min(tokens, most) if settings.quick else most, True)
+    for site, stored in zip(sites, found, strict=True):
+        rows = stored["activations"][:tokens]
+        if len(rows) < FEWEST_TOKENS:
+            raise HipaceError(
+                f"The corpus {corpus.label} is too short: a tenth of it is held out, which gives "
+                f"{len(rows)} tokens where {FEWEST_TOKENS} are needed. Use at least 1,000 tokens."
+            )
+        if tokens > max(len(rows), held_out_tokens(settings)):
+            (more,) = _samples([site], corpus, runtime, tokens - len(rows), False)
+            rows = np.concatenate([rows, more["activations"]])
+        stored |= {"activations": rows, "key": digest([site, corpus, runtime, tokens])}
+    return [Sample(**stored) for stored in found]

@@ -1,64 +1,30 @@
 """What must be known about a model, and about a place in it, without loading it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hipace_utils import lock
 from hipace_utils.cache import cached
 from hipace_utils.errors import HipaceError
-from hipace_utils.keys import digest
-from hipace_utils.progress import Bar
+from hipace_utils.keys import digest, file_digest
+from hipace_utils.model.hub import reason, snapshot
+from hipace_utils.settings import Runtime
 
+RESIDUAL, BEFORE, MIDDLE = "hook_resid_post", "hook_resid_pre", "hook_resid_mid"
+MLP, ATTENTION, HEADS, EMBEDDING = "hook_mlp_out", "hook_attn_out", "attn.hook_z", "hook_embed"
+STREAM_KINDS = (RESIDUAL, BEFORE, MIDDLE, MLP, ATTENTION, EMBEDDING)
+LOADED = "loaded-"
 
-@contextmanager
-def downloading(name: str, size: str | None = None) -> Iterator[None]:
-    """Turn a failed download of `name` into one message. `size` is what a reader should expect."""
-    from huggingface_hub import errors
+_IN_A_BLOCK = r"blocks\.(\d+)\.(hook_resid_(?:pre|mid|post)|hook_(?:mlp|attn)_out|attn\.hook_z)"
+_OWNERS = r"(?:(?:model|language_model|transformer|gpt_neox|decoder)\.)*"
+_MODULE = _OWNERS + r"(?:layers|h)\.(\d+)((?:\.\w+)*?)(?:\.output)?"
 
-    try:
-        yield
-    except (OSError, errors.HfHubHTTPError, errors.HFValidationError) as error:
-        causes: list[BaseException] = [error]
-        while (cause := causes[-1].__cause__) is not None:
-            causes.append(cause)
-        if any(isinstance(cause, errors.GatedRepoError) for cause in causes):
-            raise HipaceError(
-                f"{name} is gated. Accept its licence on its Hugging Face page, log in with "
-                "`hf auth login`, and run again."
-            ) from None
-        missing = errors.RepositoryNotFoundError | errors.HFValidationError
-        if any(isinstance(cause, missing) for cause in causes):
-            raise HipaceError(
-                f"Unknown name {name!r}: it is neither a folder nor on the Hugging Face Hub. Check "
-                "the spelling, or log in with `hf auth login` if it is private."
-            ) from None
-        reason = str(causes[-1]).strip().partition("\n")[0]
-        raise HipaceError(
-            f"{name}{f' ({size})' if size else ''} must be downloaded from the Hugging Face Hub, "
-            f"and the download failed: {reason.rstrip('.')}. Check the name and the connection, "
-            "then run again."
-        ) from None
-
-
-def snapshot(
-    repository: str, files: Sequence[str], revision: str | None = None, size: str | None = None
-) -> Path:
-    """The local folder that holds a repository's files that match the patterns in `files`."""
-    from huggingface_hub import snapshot_download
-
-    with downloading(repository, size):
-        return Path(
-            snapshot_download(
-                repository, revision=revision, allow_patterns=list(files), tqdm_class=Bar
-            )
-        )
-
-
-RESIDUAL, MLP = "hook_resid_post", "hook_mlp_out"
-HOOK_KINDS = (RESIDUAL, "hook_resid_pre", "hook_resid_mid", MLP, "hook_attn_out")
+held_models: ContextVar[list[object] | None] = ContextVar("held_models", default=None)
 
 
 @dataclass(frozen=True)
@@ -73,6 +39,11 @@ class ModelInfo:
         """The name for a page: a model in a local folder goes by the folder's own name."""
         return Path(self.name).name if Path(self.name).is_absolute() else self.name
 
+    @property
+    def loaded(self) -> bool:
+        """Whether this is the caller's own object, which `revision` names by its weights."""
+        return self.revision.startswith(LOADED)
+
     def hook(self, layer: int, kind: str = RESIDUAL) -> str:
         if not 0 <= layer < self.n_layers:
             raise HipaceError(
@@ -82,22 +53,26 @@ class ModelInfo:
 
 
 def parse_hook(hook: str) -> tuple[int, str]:
-    """The layer and kind of a TransformerLens hook name."""
-    found = re.fullmatch(r"blocks\.(\d+)\.(\w+)", hook)
-    if not found or found[2] not in HOOK_KINDS:
-        raise HipaceError(
-            f"Unsupported hook {hook!r}. Use blocks.N.KIND, where KIND is one of: "
-            f"{', '.join(HOOK_KINDS)}."
-        )
-    return int(found[1]), found[2]
+    """A hook's layer and kind. The kind of a Transformers module is its path in the block."""
+    if re.fullmatch(rf"hook_embed|{_OWNERS}(embed_tokens|embed_in|wte)(\.output)?", hook):
+        return 0, EMBEDDING
+    if found := re.fullmatch(_IN_A_BLOCK + r"((?<=z)\.\d+)?", hook):
+        return int(found[1]), found[2]
+    if found := re.fullmatch(_MODULE, hook):
+        return int(found[1]), {"": RESIDUAL, ".input": BEFORE}.get(found[2], found[2][1:])
+    raise HipaceError(
+        f"Unsupported hook {hook!r}. Use {EMBEDDING}; blocks.N.KIND, where KIND is one of: "
+        f"{', '.join(STREAM_KINDS[:-1])}, {HEADS}; or a Transformers module, as in layers.N.mlp."
+    )
 
 
 @dataclass(frozen=True)
 class Site:
     """Where a dictionary reads, and how its input is prepared.
 
-    `bos` starts every text with the BOS token. `centred` removes each activation's mean over its
-    coordinates, as TransformerLens's `center_writing_weights` does.
+    `hook` is TransformerLens's name, with `.H` after `hook_z` for one head; or a Transformers
+    module's name, with `.input` after it for what it reads. `bos` starts every text with the BOS
+    token. `centred` gives the activations of TransformerLens's processed weights.
     """
 
     model: ModelInfo
@@ -106,61 +81,99 @@ class Site:
     centred: bool = False
 
     def __post_init__(self) -> None:
-        self.model.hook(self.layer)
+        name = self.model.hook(self.layer, self.kind)
+        if self.kind in STREAM_KINDS:
+            object.__setattr__(self, "hook", EMBEDDING if self.kind == EMBEDDING else name)
 
     @property
     def layer(self) -> int:
         return parse_hook(self.hook)[0]
+
+    @property
+    def kind(self) -> str:
+        return parse_hook(self.hook)[1]
+
+    @property
+    def width(self) -> int:
+        """The number of coordinates in an activation."""
+        return self.model.d_model if self.kind in STREAM_KINDS else int(_width(self))
+
+
+@cached(version=1)
+def _width(site: Site) -> int:
+    import torch
+
+    from hipace_utils.model.loading import load_model
+
+    model = load_model(site.model, Runtime("cpu", "float32", 1))
+    return model.capture(torch.tensor([[0, 0]]), [site])[0].shape[-1]
+
+
+@contextmanager
+def holding_models() -> Iterator[None]:
+    """Keep the last model loaded in memory until this context ends, for the next step."""
+    token = held_models.set([])
+    try:
+        yield
+    finally:
+        held_models.reset(token)
 
 
 def paper_model() -> ModelInfo:
     return ModelInfo(**lock.section("model"))
 
 
-def model_info(name: str | None) -> ModelInfo:
-    """A model on the Hub or in a folder. A Hub model stays at the revision that was first seen."""
-    if name is None or name.lower() == paper_model().name.lower():
-        return paper_model()
-    folder = Path(name).expanduser()
+def model_info(model: Any, revision: str | None = None) -> ModelInfo:
+    """A model on the Hub, in a folder or in memory. A Hub name keeps the commit first seen."""
+    if model is None or isinstance(model, ModelInfo):
+        return model or paper_model()
+    if not isinstance(model, str | Path):
+        from hipace_utils.model.loading import borrow
+
+        return borrow(model)
+    name, paper, folder = str(model), paper_model(), Path(model).expanduser()
+    if name.lower() == paper.name.lower() and revision in (None, "main", paper.revision):
+        return paper
     if (folder / "config.json").is_file():
-        files = sorted(file for file in folder.iterdir() if file.is_file())
-        revision = digest([(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files])
-        name = str(folder.resolve())
-        return ModelInfo(name, revision, *_folder_shape(name, revision))
-    if "/" not in name and (full := _full(name)) != name:
-        return model_info(full)
-    return ModelInfo(name, *_hub_model(name))
+        stats = {f.name: f.stat() for f in sorted(folder.iterdir()) if f.is_file()}
+        stamps = {n: (s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in stats.items()}
+        return ModelInfo(*_folder_model(str(folder.resolve()), stamps))
+    if folder.is_dir() and "/" in name:
+        raise HipaceError(f"The folder {name} holds no model: it has no config.json.")
+    if "/" not in name and (full := _full_name(name)) != name:
+        return model_info(full, revision)
+    return ModelInfo(*_hub_model(name, revision))
 
 
 @cached(version=1)
-def _folder_shape(folder: str, revision: str) -> tuple[int, int]:
-    return _shape(Path(folder))
+def _folder_model(folder: str, stamps: dict[str, object]) -> list[object]:
+    """The revision is a hash of the files, which are read again only when `stamps` changes."""
+    return [folder, digest([file_digest(Path(folder, name)) for name in stamps]), *_shape(folder)]
 
 
 @cached(version=1)
-def _hub_model(name: str) -> list[object]:
-    folder = snapshot(name, ["config.json"])
-    return [folder.name, *_shape(folder)]
+def _hub_model(name: str, revision: str | None) -> list[object]:
+    folder = snapshot(name, ["config.json"], revision)
+    return [name, folder.name, *_shape(folder)]
 
 
 @cached(version=1)
-def _full(alias: str) -> str:
+def _full_name(alias: str) -> str:
     """The Hub name behind a TransformerLens alias such as `gpt2-small`, as SAEs often record."""
-    from transformer_lens.model_bridge.sources.transformers.source import resolve_model_alias
+    from transformer_lens.tools.model_registry.registry_io import resolve_model_alias
 
     name = resolve_model_alias(alias) or alias
     return f"openai-community/{name}" if re.fullmatch(r"gpt2(-\w+)?", name) else name
 
 
-def _shape(folder: Path) -> tuple[int, int]:
+def _shape(folder: Path | str) -> tuple[int, int]:
     from transformers import AutoConfig
 
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
         return config.num_hidden_layers, config.hidden_size
-    except (OSError, ValueError, AttributeError) as error:
-        reason = str(error).strip().partition("\n")[0]
+    except Exception as error:
         raise HipaceError(
-            f"Unknown model: its config.json is not that of a language model which Transformers "
-            f"runs without remote code ({reason})."
+            "Unknown model: its config.json is not that of a language model which Transformers "
+            f"runs without remote code ({reason(error)})."
         ) from None

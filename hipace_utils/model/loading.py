@@ -1,140 +1,96 @@
-"""A loaded language model, and one pass through it that stops at the last hook needed."""
+"""Loading a model, or borrowing the caller's. Neither is kept alive by this module."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
-from itertools import islice
-from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
-from torch import Tensor
+import xxhash
 
-from hipace_utils import lock
 from hipace_utils.errors import HipaceError
-from hipace_utils.hardware import FastProducts, has_bfloat16, pick_device
-from hipace_utils.model.info import ModelInfo, Site
-from hipace_utils.model.tokenizer import load_tokenizer, model_folder
-from hipace_utils.progress import announce
-from hipace_utils.settings import Runtime, Settings
+from hipace_utils.hardware import pick_device
+from hipace_utils.model.hub import reason
+from hipace_utils.model.info import LOADED, ModelInfo, held_models, model_info
+from hipace_utils.model.network import LanguageModel, evaluating
+from hipace_utils.model.tokenizer import model_folder
+from hipace_utils.progress import Bar, announce
+from hipace_utils.settings import Runtime
+
+_BORROWED: WeakValueDictionary[ModelInfo, Any] = WeakValueDictionary()
+_IN_USE: WeakValueDictionary[object, LanguageModel] = WeakValueDictionary()
 
 
-class _Captured(BaseException):
-    """Ends a pass early. It is no `Exception`, so that no library on the way swallows it."""
+def borrow(model: Any) -> ModelInfo:
+    """Name a loaded model by its weights and one short output, which follows hooks and patches."""
+    network = getattr(model, "original_model", model)
+    try:
+        config = network.config.get_text_config()
+        shape = config.num_hidden_layers, config.hidden_size
+        with evaluating(network):
+            ids = torch.arange(8, device=network.get_input_embeddings().weight.device)[None]
+            output = network(ids, use_cache=False)[0]
+    except Exception as error:
+        raise HipaceError(
+            "The model must be a name, a folder, or a Transformers or TransformerLens language "
+            f"model. This {type(model).__name__} does not run as one: {reason(error)}."
+        ) from None
+    tokenizer = getattr(model, "tokenizer", None)
+    content = xxhash.xxh3_128(f"{tokenizer!r} {config.to_json_string()}".encode())
+    for tensor in (output, *network.parameters()):
+        content.update(tensor.detach().flatten().view(torch.uint8).cpu().numpy())
+    name = network.name_or_path or type(network).__name__
+    info = ModelInfo(name, LOADED + content.hexdigest()[:20], *shape)
+    _BORROWED[info] = model
+    return info
 
 
-def _gelu(x: Tensor) -> Tensor:
-    """GPT-2's GELU through `(1 + tanh(u))/2 = sigmoid(2u)`, which is far quicker on a CPU."""
-    return x.square().mul_(0.044715).add_(1).mul_(x).mul_((8 / torch.pi) ** 0.5).sigmoid_().mul_(x)
+def borrowed(info: ModelInfo) -> Any:
+    if (model := _BORROWED.get(info)) is None:
+        raise HipaceError(f"The loaded model {info.label} is needed again, but has been freed.")
+    return model
 
 
-class LanguageModel:
-    """A Hugging Face model behind TransformerLens's bridge, with its weights unprocessed."""
+def _bridge(info: ModelInfo, device: torch.device, dtype: str) -> Any:
+    """Transformers does the loading: TransformerLens's would install packages to read images."""
+    from transformer_lens.model_bridge.sources import build_bridge_from_module
+    from transformers import AutoModelForCausalLM
+    from transformers.utils.logging import set_tqdm_hook
 
-    def __init__(self, info: ModelInfo, device: torch.device, dtype: str) -> None:
-        from transformer_lens.model_bridge import TransformerBridge
-        from transformers.activations import NewGELUActivation
-        from transformers.utils.logging import disable_progress_bar
-
-        disable_progress_bar()
-        announce(f"Loading {info.label}")
-        self.info, self.device = info, device
-        self.tokenizer = load_tokenizer(info)
-        folder: Path = model_folder(info, weights=True)
-        try:
-            self.bridge: Any = TransformerBridge.boot_transformers(
-                str(folder), device=device, dtype=getattr(torch, dtype), trust_remote_code=False
-            )
-        except (OSError, ValueError) as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise HipaceError(f"TransformerLens cannot load {info.label}: {reason}") from None
-        self.bridge.eval().requires_grad_(False)
-        for module in self.bridge.original_model.modules():
-            if isinstance(module, NewGELUActivation):
-                module.forward = _gelu
-        self.exact = FastProducts()
-
-    def capture(
-        self,
-        ids: Tensor,
-        sites: Sequence[Site],
-        products: FastProducts | None = None,
-        **inputs: Tensor,
-    ) -> list[Tensor]:
-        """Each site's activations [row, position, d_model], in float32, for token `ids`."""
-        found: dict[str, Tensor] = {}
-        hooks = {site.hook for site in sites}
-
-        def keeper(name: str) -> Any:
-            def keep(activation: Tensor, hook: Any) -> None:
-                found[name] = activation.float()
-                if len(found) == len(hooks):
-                    raise _Captured
-
-            return keep
-
-        if missing := sorted(hooks - set(self.bridge.hook_dict)):
-            raise HipaceError(f"{self.info.label} has no hook {missing[0]}. Choose another hook.")
-        inputs = {name: value.to(self.device) for name, value in inputs.items()}
-        try:
-            with (
-                torch.no_grad(),
-                products or self.exact,
-                self.bridge.hooks(fwd_hooks=[(name, keeper(name)) for name in hooks]),
-            ):
-                self.bridge.original_model(ids.to(self.device), use_cache=False, **inputs)
-        except _Captured:
-            pass
-        raw = [found[site.hook] for site in sites]
-        return [
-            x - x.mean(-1, keepdim=True) if s.centred else x
-            for s, x in zip(sites, raw, strict=True)
-        ]
+    announce(f"Loading {info.label}")
+    folder = model_folder(info, weights=True)
+    previous = set_tqdm_hook(lambda _, args, kwargs: Bar(*args, **kwargs))
+    try:
+        network, report = AutoModelForCausalLM.from_pretrained(
+            folder,
+            dtype=getattr(torch, dtype),
+            attn_implementation="eager",
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+        if report["missing_keys"]:
+            raise ValueError(f"its files lack the weights {min(report['missing_keys'])}")
+        bridge = build_bridge_from_module(
+            network, type(network).__name__, hf_config=network.config, device=device
+        )
+        return bridge.eval().requires_grad_(False)
+    except Exception as error:
+        raise HipaceError(f"Cannot load {info.label} from {folder}: {reason(error)}.") from None
+    finally:
+        set_tqdm_hook(previous)
 
 
-_load = lru_cache(maxsize=1)(LanguageModel)
-
-
-def load_model(info: ModelInfo, settings: Runtime | Settings) -> LanguageModel:
-    """The model on the settings' device. The last one loaded stays in memory."""
-    return _load(info, pick_device(settings.device), settings.dtype)
-
-
-TOLERANCE = 0.01
-
-
-def ordinary_tokens(activations: Tensor) -> Tensor:
-    """Which of [context, position] to keep: first tokens and huge norms swamp the variance."""
-    norms = activations.norm(dim=-1)
-    limit = lock.section("corpus")["outlier_factor"] * norms.median(-1, keepdim=True).values
-    keep = norms <= limit
-    keep[:, 0] = False
-    return keep
-
-
-def relative_error(rounded: Tensor, exact: Tensor) -> float:
-    """The size of the difference against the size of `exact`, over the tokens that are kept."""
-    keep = ordinary_tokens(exact)
-    return float((rounded - exact)[keep].norm() / exact[keep].norm())
-
-
-def choose_products(model: LanguageModel, ids: Tensor) -> FastProducts:
-    """bfloat16 products, if the hardware has them and every layer stays within 1% of float32."""
-    if not has_bfloat16(model.device):
-        return model.exact
-    sites = [Site(model.info, model.info.hook(layer)) for layer in range(model.info.n_layers)]
-    products = FastProducts(rounded=True)
-    pairs = zip(model.capture(ids, sites, products), model.capture(ids, sites), strict=True)
-    return products if all(relative_error(*pair) < TOLERANCE for pair in pairs) else model.exact
-
-
-def corpus_activations(
-    model: LanguageModel, contexts: Iterable[Sequence[int]], sites: Sequence[Site], batch_size: int
-) -> Iterator[list[Tensor]]:
-    """For each batch of contexts, every site's ordinary tokens [token, d_model], from one pass."""
-    stream = iter(contexts)
-    at_once = max(1, batch_size // lock.section("corpus")["context"])
-    products = None
-    while batch := list(islice(stream, at_once)):
-        ids = torch.tensor(batch)
-        products = products or choose_products(model, ids[:4])
-        yield [found[ordinary_tokens(found)] for found in model.capture(ids, sites, products)]
+def load_model(info: ModelInfo, runtime: Runtime) -> LanguageModel:
+    """The model, shared while anything holds it. A caller's own keeps its device and dtype."""
+    source = borrowed(info) if info.loaded else info.name
+    if (info.loaded or info.label != info.name) and model_info(source) != info:
+        raise HipaceError(f"{info.label} has changed since this run began. Start it again.")
+    if info.loaded:
+        return LanguageModel(info, source)
+    held = held_models.get()
+    held = [] if held is None else held
+    key = info, pick_device(runtime.device), runtime.dtype
+    if (model := _IN_USE.get(key)) is None:
+        held.clear()
+        with torch.random.fork_rng(devices=[]):
+            model = _IN_USE[key] = LanguageModel(info, _bridge(*key))
+    held[:] = [model]
+    return model

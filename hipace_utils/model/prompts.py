@@ -1,18 +1,33 @@
-"""Activations at the last token of many short prompts."""
+"""Activations at the last token of many short prompts, with their shared beginnings run once.
 
+A pack is a tree of tokens in one row. Each token keeps the position that it has in its prompt and
+attends to its ancestors alone, so it gets the activation of a plain pass at a fraction of the work.
+A long opening that all the prompts share is not in the packs, which attend to its keys and values.
+"""
+
+import resource
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
+from torch.nn import functional
+from transformers import DynamicCache
 
 from hipace_utils.errors import HipaceError
 from hipace_utils.model.info import Site
-from hipace_utils.model.loading import LanguageModel
+from hipace_utils.model.network import LanguageModel
+from hipace_utils.model.tokenizer import common_length
 from hipace_utils.progress import progress
 
 PACK_TOKENS = 128
+LONG_OPENING = 16
+_COPIES = 3  # of the activations that scoring them may hold at once
 
 Prompt = Sequence[int]
 
@@ -27,16 +42,13 @@ class Pack:
     ends: list[int] = field(default_factory=list)
 
 
-def packs(prompts: Sequence[Prompt], size: int = PACK_TOKENS) -> Iterator[Pack]:
-    """Prompts in order, in packs of at most `size` tokens. A longer prompt gets its own pack."""
+def packs(prompts: Sequence[Prompt], size: int = PACK_TOKENS, skip: int = 0) -> Iterator[Pack]:
+    """Prompts in order, less `skip` tokens. A pack closes `size` tokens after its first prompt."""
     pack = Pack()
     nodes: dict[tuple[int, int], int] = {}
     for prompt in prompts:
-        if pack.ends and len(pack.tokens) + len(prompt) > size:
-            yield pack
-            pack, nodes = Pack(), {}
         node = -1
-        for position, token in enumerate(prompt):
+        for position, token in enumerate(prompt[skip:], skip):
             if (node, token) not in nodes:
                 nodes[node, token] = len(pack.tokens)
                 pack.tokens.append(token)
@@ -44,6 +56,9 @@ def packs(prompts: Sequence[Prompt], size: int = PACK_TOKENS) -> Iterator[Pack]:
                 pack.positions.append(position)
             node = nodes[node, token]
         pack.ends.append(node)
+        if len(pack.tokens) > pack.ends[0] + size:
+            yield pack
+            pack, nodes = Pack(), {}
     if pack.ends:
         yield pack
 
@@ -54,65 +69,105 @@ def pad(rows: Sequence[Sequence[int]]) -> Tensor:
     return torch.tensor([[*row, *[0] * (longest - len(row))] for row in rows])
 
 
-def ancestor_mask(batch: Sequence[Pack], dtype: torch.dtype) -> Tensor:
-    """The additive attention mask [pack, 1, token, token]."""
-    longest = max(len(pack.tokens) for pack in batch)
-    visible = np.tile(np.eye(longest, dtype=bool), (len(batch), 1, 1))
+def tree_inputs(batch: Sequence[Pack], dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
+    """The tokens' positions, and the additive attention mask [pack, 1, token, token]."""
+    positions = pad([pack.positions for pack in batch]).to(device)
+    visible = np.tile(np.eye(positions.shape[1], dtype=bool), (len(batch), 1, 1))
     for sees, pack in zip(visible, batch, strict=True):
         for node, parent in enumerate(pack.parents):
             if parent >= 0:
                 sees[node] |= sees[parent]
-    blocked = torch.from_numpy(~visible)[:, None]
-    return torch.zeros(blocked.shape, dtype=dtype).masked_fill_(blocked, torch.finfo(dtype).min)
+    mask = torch.from_numpy(~visible).to(device, dtype) * torch.finfo(dtype).min
+    return {"position_ids": positions, "attention_mask": mask[:, None]}
 
 
-def _run(
-    model: LanguageModel, batch: Sequence[Pack], sites: Sequence[Site], packed: bool
-) -> np.ndarray:
-    inputs = {}
-    if packed:
-        inputs["position_ids"] = pad([pack.positions for pack in batch])
-        inputs["attention_mask"] = ancestor_mask(batch, model.bridge.original_model.dtype)
-    found = model.capture(pad([pack.tokens for pack in batch]), sites, None, **inputs)
-    rows = [row for row, pack in enumerate(batch) for _ in pack.ends]
-    ends = [end for pack in batch for end in pack.ends]
-    return torch.stack([activations[rows, ends] for activations in found]).cpu().numpy()
+@dataclass
+class Reader:
+    """Reads prompts that all start with the same `skip` tokens, whose cache is `past`."""
+
+    model: LanguageModel
+    sites: Sequence[Site]
+    size: int = 0
+    skip: int = 0
+    past: Any = None
+
+    @classmethod
+    def of(cls, model: LanguageModel, prompts: Sequence[Prompt], sites: Sequence[Site]) -> "Reader":
+        """A packing reader, if a full pack's end and the longest prompt equal their plain passes.
+
+        They do not where a sliding window or ALiBi counts places in the row, where a layer is
+        recurrent, or where the mask is refused. Each prompt then has a row of its own.
+        """
+        plain, packed = cls(model, sites), cls(model, sites, PACK_TOKENS)
+        skip = min(common_length(prompts), min(map(len, prompts)) - 1)
+        skip *= skip >= LONG_OPENING
+        probe = [*prompts[: len(next(packs(prompts, skip=skip)).ends)], max(prompts, key=len)]
+        expected = plain.read(list(packs(probe[-3:], size=0)))
+        with suppress(ValueError, RuntimeError, TypeError, AttributeError, IndexError):
+            if skip:
+                packed.skip, packed.past = skip, DynamicCache()
+                ids = torch.tensor([prompts[0][:skip]])
+                model.capture(ids, sites, past_key_values=packed.past, use_cache=True)
+            found = packed.read(list(packs(probe, 2 * PACK_TOKENS, skip)))
+            errors = [
+                (ours[-3:] - theirs).norm(dim=1) / theirs.norm(dim=1)
+                for ours, theirs in zip(found, expected, strict=True)
+            ]
+            if torch.cat(errors).max() <= max(1e-4, 4 * torch.finfo(model.dtype).eps):
+                return packed
+        return plain
+
+    def read(self, batch: Sequence[Pack]) -> list[Tensor]:
+        """Each site's [prompt, width]."""
+        inputs = tree_inputs(batch, self.model.dtype, self.model.device) if self.size else {}
+        if self.skip:
+            shape = (len(batch), -1, -1, -1)
+            past = [(keys.expand(shape), values.expand(shape)) for keys, values, *_ in self.past]
+            mask = functional.pad(inputs["attention_mask"], (self.skip, 0))
+            inputs |= {"attention_mask": mask, "past_key_values": DynamicCache(past)}
+        found = self.model.capture(pad([pack.tokens for pack in batch]), self.sites, **inputs)
+        rows = [row for row, pack in enumerate(batch) for _ in pack.ends]
+        ends = [end for pack in batch for end in pack.ends]
+        return [activations[rows, ends].cpu() for activations in found]
 
 
-def packing_is_exact(
-    model: LanguageModel, prompts: Sequence[Prompt], sites: Sequence[Site]
-) -> bool:
-    """Whether the end of a full pack, and the longest prompt, equal their plain passes.
+def _allocate(sites: Sequence[Site], prompts: int) -> list[np.ndarray]:
+    """Each site's [prompt, width], unless the machine, the job or `ulimit -v` lacks the room."""
+    room = [psutil.virtual_memory().available]
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        room.append(limit - psutil.Process().memory_info().vms)
+    with suppress(OSError, ValueError):
+        room.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    sizes = [4 * prompts * site.width for site in sites]
+    if (needed := sum(sizes) + (_COPIES - 1) * max(sizes)) > min(room):
+        raise HipaceError(
+            f"The activations of {prompts:,} prompts take {sum(sizes) / 1e9:.1f} GB, and scoring "
+            f"them {needed / 1e9:.1f} GB of memory; {min(room) / 1e9:.1f} GB is free. Use fewer "
+            "words or templates in one run."
+        )
+    return [np.empty((prompts, site.width), dtype=np.float32) for site in sites]
 
-    They do not where a sliding window or ALiBi counts places in the row, or the mask is refused.
-    """
-    longest = max(prompts, key=len)
-    probe = [*prompts[: len(next(packs(prompts)).ends)], longest]
-    plain = _run(model, list(packs(probe[-3:], size=0)), sites, packed=False)
-    try:
-        packed = _run(model, list(packs(probe, 2 * PACK_TOKENS)), sites, packed=True)[:, -3:]
-    except (ValueError, RuntimeError, TypeError):
-        return False
-    tolerance = max(1e-4, 4 * torch.finfo(model.bridge.original_model.dtype).eps)
-    error = np.linalg.norm(packed - plain, axis=-1)
-    return bool(np.all(error <= tolerance * np.linalg.norm(plain, axis=-1)))
+
+def _fill(
+    out: Sequence[np.ndarray], reader: Reader, prompts: Sequence[Prompt], batch_size: int
+) -> None:
+    rows = list(packs(prompts, reader.size, reader.skip))
+    at_once = max(1, round(batch_size / max(len(pack.tokens) for pack in rows)))
+    done = 0
+    for start in progress(range(0, len(rows), at_once), "Word activations"):
+        for array, found in zip(out, reader.read(rows[start : start + at_once]), strict=True):
+            if not found.isfinite().all():
+                raise HipaceError("The model's activations overflowed. Run it with dtype float32.")
+            array[done : done + len(found)] = found
+        done += len(found)
 
 
 def last_token_activations(
     model: LanguageModel, prompts: Sequence[Prompt], sites: Sequence[Site], batch_size: int
-) -> np.ndarray:
-    """[site, prompt, d_model]. Neighbouring prompts that begin alike share that work."""
-    packed = packing_is_exact(model, prompts, sites)
-    rows = list(packs(prompts, PACK_TOKENS if packed else 0))
-    at_once = max(1, batch_size // max(len(pack.tokens) for pack in rows))
-    out = np.empty((len(sites), len(prompts), model.info.d_model), dtype=np.float32)
-    done = 0
-    for start in progress(range(0, len(rows), at_once), "Word activations"):
-        found = _run(model, rows[start : start + at_once], sites, packed)
-        out[:, done : done + found.shape[1]] = found
-        done += found.shape[1]
-    if not np.isfinite(out).all():
-        raise HipaceError("The model's activations overflowed. Run it with dtype float32.")
+) -> list[np.ndarray]:
+    """Each site's [prompt, width]. Neighbouring prompts that begin alike share that work."""
+    out = _allocate(sites, len(prompts))
+    _fill(out, Reader.of(model, prompts, sites), prompts, batch_size)
     return out
 
 
@@ -122,13 +177,21 @@ def word_activations(
     templates: Sequence[str],
     sites: Sequence[Site],
     batch_size: int,
-) -> np.ndarray:
-    """[site, template, word, d_model], at each word's last token. The sites agree on BOS.
+) -> list[np.ndarray]:
+    """Each site's [template, word, width], at each word's last token. The sites agree on BOS.
 
     Text after the word cannot reach that token in a causal model, so it is not run.
     """
-    start = model.tokenizer.start(sites[0].bos)
-    texts = [template.partition("{}")[0] + word for template in templates for word in words]
-    prompts = [start + ids for ids in model.tokenizer.encode(texts)]
-    found = last_token_activations(model, prompts, sites, batch_size)
-    return found.reshape(len(sites), len(templates), len(words), -1)
+    out, start = _allocate(sites, len(templates) * len(words)), model.tokenizer.start(sites[0].bos)
+    openings = [template.partition("{}")[0] for template in templates]
+    apart = max(map(len, model.tokenizer.encode(openings))) > LONG_OPENING
+    done = 0
+    for group in [[opening] for opening in openings] if apart else [openings]:
+        prompts = [
+            start + ids for text in group for ids in model.tokenizer.encode_after(text, words)
+        ]
+        _fill(
+            [array[done:] for array in out], Reader.of(model, prompts, sites), prompts, batch_size
+        )
+        done += len(prompts)
+    return [array.reshape(len(templates), len(words), -1) for array in out]

@@ -6,7 +6,7 @@ tokens once, then a branch for each variant that attends to them. Only the branc
 are unembedded.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -19,16 +19,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from hipace_utils.errors import HipaceError
-from hipace_utils.model.info import RESIDUAL, Site, parse_hook
-from hipace_utils.model.loading import LanguageModel
-from hipace_utils.model.prompts import PACK_TOKENS, Pack, Prompt, ancestor_mask, pad
+from hipace_utils.model.info import ATTENTION, MIDDLE, RESIDUAL, Site
+from hipace_utils.model.network import LanguageModel, evaluating
+from hipace_utils.model.prompts import PACK_TOKENS, Pack, Prompt, pad, tree_inputs
 from hipace_utils.progress import progress
 
 LOGIT_TOLERANCE = 0.02
-
-
-class _Reached(BaseException):
-    """Ends a pass early, with a block's output. Libraries do not swallow a `BaseException`."""
 
 
 def _branched(prompt: Prompt, span: int, variants: int) -> Pack:
@@ -40,18 +36,16 @@ def _branched(prompt: Prompt, span: int, variants: int) -> Pack:
     return Pack([prompt[at] for at in positions], parents, positions, ends)
 
 
-def _adding(rows: Tensor, places: Tensor, offsets: Tensor) -> Callable[..., Tensor]:
-    def add(activation: Tensor, hook: Any) -> Tensor:
-        return activation.index_put((rows, places), offsets.to(activation), accumulate=True)
-
-    return add
+def _spread(offsets: Tensor, rows: Tensor, places: Tensor, activation: Tensor) -> Tensor:
+    """Zeros like `activation`, with the offsets in their places."""
+    return torch.zeros_like(activation).index_put_((rows, places), offsets.to(activation))
 
 
 @dataclass(frozen=True)
 class Injector:
     """Adds offsets at `site`, on the token at `position`, which counts back from the end (-1).
 
-    With `tokens`, only those logits are computed. Offsets are [prompt, variant, d_model] and
+    With `tokens`, only those logits are computed. Offsets are [prompt, variant, width] and
     logits [prompt, variant, token], in float32.
     """
 
@@ -61,87 +55,61 @@ class Injector:
     tokens: Sequence[int] | None = None
 
     @property
-    def _hook(self) -> str:
-        # The bridge's `hook_resid_mid` feeds only the MLP. What attention writes joins the stream.
-        return self.site.hook.replace("hook_resid_mid", "hook_attn_out")
+    def hook(self) -> str:
+        """`hook_resid_mid` feeds only the MLP, but what attention writes joins the stream."""
+        return self.site.hook.replace(MIDDLE, ATTENTION)
 
     @property
     def _columns(self) -> list[int] | slice:
         return slice(None) if self.tokens is None else list(self.tokens)
 
-    def _branches_in_a_row(self, prompts: Sequence[Prompt]) -> int:
-        return max(1, 1 + (PACK_TOKENS - max(map(len, prompts))) // -self.position)
+    @property
+    def _branches_in_a_row(self) -> int:
+        return max(1, PACK_TOKENS // -self.position)
 
     def plain(self, prompts: Sequence[Prompt], offsets: Tensor) -> Tensor:
-        """One whole pass for each variant of each prompt, through `run_with_hooks`."""
-        ids = pad(prompts).to(self.model.device)
-        rows = torch.arange(len(prompts), device=ids.device)
-        lengths = torch.tensor([len(prompt) for prompt in prompts], device=ids.device)
-        found = []
-        with torch.no_grad(), self.model.exact:
-            for offset in offsets.unbind(1):
-                hooks = [(self._hook, _adding(rows, lengths + self.position, offset))]
-                logits = self.model.bridge.run_with_hooks(ids, fwd_hooks=hooks)
-                found.append(logits[rows, lengths - 1][:, self._columns].float())
+        """One whole pass for each variant of each prompt."""
+        model, found = self.model, []
+        rows = torch.arange(len(prompts))
+        lengths = torch.tensor([len(prompt) for prompt in prompts])
+        for offset in offsets.unbind(1):
+            edit = partial(_spread, offset, rows, lengths + self.position)
+            with evaluating(model.network), model.hooked(Site(model.info, self.hook), edit):
+                logits = model.network(pad(prompts).to(model.device), use_cache=False).logits
+            found.append(logits[rows, lengths - 1][:, self._columns].float())
         return torch.stack(found, 1)
 
     def shared(self, prompts: Sequence[Prompt], offsets: Tensor) -> Tensor:
         """The same logits, with everything that the variants have in common computed once."""
-        layer, kind = parse_hook(self._hook)
-        below = self.model.bridge.blocks[: layer + (kind == RESIDUAL)]
-        with torch.no_grad(), self.model.exact:
-            output = self._output_of(below[-1], prompts) if len(below) else None
-            parts = offsets.split(self._branches_in_a_row(prompts), 1)
-            return torch.cat([self._resume(below, output, prompts, part) for part in parts], 1)
+        model, known = self.model, None
+        if below := self.site.layer + (self.site.kind == RESIDUAL):
+            (known,) = model.capture(pad(prompts), [Site(model.info, model.info.hook(below - 1))])
+        parts = offsets.split(self._branches_in_a_row, 1)
+        return torch.cat([self._resume(below, known, prompts, part) for part in parts], 1)
 
-    def _output_of(self, block: Any, prompts: Sequence[Prompt]) -> Any:
-        def stop(module: Any, inputs: Any, output: Any) -> None:
-            raise _Reached(output)
-
-        try:
-            with block.register_forward_hook(stop):
-                ids = pad(prompts).to(self.model.device)
-                self.model.bridge.original_model(ids, use_cache=False)
-        except _Reached as reached:
-            return reached.args[0]
-        raise RuntimeError("The model does not call its blocks as modules.")
-
-    def _resume(
-        self, below: Sequence[Any], output: Any, prompts: Sequence[Prompt], offsets: Tensor
-    ) -> Tensor:
-        """Run the branches, with the blocks `below` standing in as their known `output`."""
-        bridge, device = self.model.bridge, self.model.device
+    def _resume(self, below: int, known: Any, prompts: Sequence[Prompt], offsets: Tensor) -> Tensor:
+        """Run the branches, with the first `below` blocks standing in as their `known` output."""
+        model, head = self.model, self.model.network.get_output_embeddings()
         batch = [_branched(prompt, -self.position, offsets.shape[1]) for prompt in prompts]
-        ids, positions, ends = (
-            pad([getattr(pack, part) for pack in batch]).to(device)
-            for part in ("tokens", "positions", "ends")
-        )
-        rows = torch.arange(len(batch), device=device)[:, None]
-        head = bridge.unembed.original_component
+        inputs = tree_inputs(batch, model.dtype, model.device)
+        rows, ends = torch.arange(len(batch))[:, None], pad([pack.ends for pack in batch])
+        edit = partial(_spread, offsets, rows, ends + 1 + self.position)
 
         def unembed(hidden: Tensor) -> Tensor:
             bias = None if head.bias is None else head.bias[self._columns]
-            weight = head.weight if self.tokens is None else head.weight[self._columns]
-            return functional.linear(hidden[rows, ends], weight, bias)
+            return functional.linear(hidden[rows, ends], head.weight[self._columns], bias)
 
-        with ExitStack() as changes:
-            if len(below):
-                bare = isinstance(output, Tensor)
-                known = (output if bare else output[0])[rows, positions]
-
-                def recall(block: Any, *args: Any, **kwargs: Any) -> Any:
-                    hidden = block.hook_out(known)
-                    return hidden if bare else (hidden, *output[1:])
-
-                for block in below:
-                    changes.enter_context(patch.dict(vars(block), forward=partial(recall, block)))
-            changes.enter_context(patch.dict(vars(bridge.unembed), forward=unembed))
-            add = _adding(rows, ends + 1 + self.position, offsets)
-            changes.enter_context(bridge.hooks(fwd_hooks=[(self._hook, add)]))
-            mask = ancestor_mask(batch, bridge.original_model.dtype).to(device)
-            return bridge.original_model(
-                ids, position_ids=positions, attention_mask=mask, use_cache=False
-            ).logits.float()
+        with evaluating(model.network), model.exact, ExitStack() as changes:
+            output = known[rows, inputs["position_ids"]].to(model.dtype) if below else None
+            if self.site.kind == RESIDUAL:
+                output += edit(output)
+            else:
+                changes.enter_context(model.hooked(Site(model.info, self.hook), edit))
+            for block in model.blocks[:below]:
+                changes.enter_context(patch.dict(vars(block), forward=lambda *_, **__: output))
+            changes.enter_context(patch.dict(vars(head), forward=unembed))
+            ids = pad([pack.tokens for pack in batch]).to(model.device)
+            return model.network(ids, use_cache=False, **inputs).logits.float()
 
     def sharing_is_exact(self, prompts: Sequence[Prompt], offsets: Tensor) -> bool:
         """Whether the last branch of the shortest and longest prompts equals its plain pass.
@@ -150,7 +118,7 @@ class Injector:
         recurrent, or where the mask is refused.
         """
         probe = [min(prompts, key=len), max(prompts, key=len)]
-        shape = (2, min(offsets.shape[1], self._branches_in_a_row(prompts)), offsets.shape[2])
+        shape = (2, min(offsets.shape[1], self._branches_in_a_row), offsets.shape[2])
         noise = torch.randn(shape, generator=torch.Generator().manual_seed(0))
         trial = functional.normalize(noise, dim=-1) * offsets.norm(dim=-1).max()
         plain = self.plain(probe, trial[:, -1:])
@@ -158,7 +126,7 @@ class Injector:
             error = float((self.shared(probe, trial)[:, -1:] - plain).abs().max())
         except (ValueError, RuntimeError, TypeError, AttributeError, IndexError):
             return False
-        rounding = 4 * torch.finfo(self.model.bridge.original_model.dtype).eps
+        rounding = 4 * torch.finfo(self.model.dtype).eps
         return error <= max(LOGIT_TOLERANCE, rounding * float(plain.abs().max()))
 
     def batches(
@@ -167,9 +135,7 @@ class Injector:
         """The logits of a few prompts at a time, in order. No hook is in place between batches."""
         if not -min(map(len, prompts)) <= self.position < 0:
             raise ValueError(f"Position {self.position} is not in every prompt, from its end.")
-        if self._hook not in self.model.bridge.hook_dict:
-            label = self.model.info.label
-            raise HipaceError(f"{label} has no hook {self._hook}. Choose another hook.")
+        self.model.check(Site(self.model.info, self.hook))
         edits = torch.as_tensor(offsets, dtype=torch.float32)
         run = self.shared if self.sharing_is_exact(prompts, edits) else self.plain
         widest = max(map(len, prompts)) - self.position * (edits.shape[1] - 1)

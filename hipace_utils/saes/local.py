@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from hipace_utils import lock
 from hipace_utils.cache import cached
 from hipace_utils.errors import HipaceError
-from hipace_utils.model.corpus import Corpus
+from hipace_utils.model.corpus import Corpus, capture
 from hipace_utils.model.info import Site
-from hipace_utils.progress import announce, progress
+from hipace_utils.progress import announce
 from hipace_utils.saes.dictionary import Dictionary, open_stored, store
 from hipace_utils.saes.recipe import Recipe
 from hipace_utils.settings import Runtime, Settings
@@ -25,21 +25,14 @@ def capture_training_data(
     sites: Sequence[Site], tokens: int, corpus: Corpus, runtime: Runtime, files: ExitStack
 ) -> "list[ScratchActivations]":
     """Up to `tokens` activations at each site, in scratch files that `files` will close."""
-    from hipace_utils.model.loading import corpus_activations, load_model
     from hipace_utils.saes.training import ScratchActivations
 
-    model = load_model(sites[0].model, runtime)
-    contexts = corpus.contexts(model.tokenizer, bos=False, held_out=False)
-    stores = [files.enter_context(closing(ScratchActivations(model.info.d_model))) for _ in sites]
-    with progress(None, "Training activations", tokens) as bar:
-        for batch in corpus_activations(model, contexts, sites, runtime.batch_size):
-            for scratch, rows in zip(stores, batch, strict=True):
-                if scratch.rows < tokens:
-                    scratch.append(rows[: tokens - scratch.rows])
-            bar.update(min(scratch.rows for scratch in stores) - bar.n)
-            if bar.n == tokens:
-                return stores
-        announce(f"The corpus ends after {bar.n:,} training tokens, of {tokens:,} asked for.")
+    stores = [files.enter_context(closing(ScratchActivations(site.width))) for site in sites]
+    for batch in capture(sites, corpus, runtime, tokens):
+        for scratch, rows in zip(stores, batch, strict=True):
+            scratch.append(rows.values)
+    if (found := min(scratch.rows for scratch in stores)) < tokens:
+        announce(f"The corpus ends after {found:,} training tokens, of {tokens:,} asked for.")
     return stores
 
 
