@@ -12,7 +12,7 @@ from hipace_utils.settings import Settings, validated
 from hipace_utils.stats import unit
 
 PROMPTS, VARIANTS, LAYER = 32, 16, 6
-PROMPT, STRENGTH = "The {} is a kind of", 10.0
+PROMPT, STRENGTH = "The {} is a kind of", 8
 PEER_ROWS = 128
 
 

@@ -57,7 +57,7 @@ FILES = {
 def test_every_format_gives_the_same_text(suffix, compression, tmp_path):
     file = tmp_path / f"my [1] corpus.{suffix}{compression}"
     file.write_bytes(COMPRESSORS[compression](FILES[suffix]))
-    assert list(Corpus(str(file)).documents()) == [f"{text}\n" for text in TEXTS]
+    assert list(Corpus(str(file)).pieces()) == [f"{text}\n" for text in TEXTS]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_a_corpus_that_cannot_be_read_whole_gets_one_message(name, content, caus
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_bytes(content)
     with pytest.raises(HipaceError, match=cause):
-        list(Corpus(str(tmp_path / name.partition("/")[0])).documents())
+        list(Corpus(str(tmp_path / name.partition("/")[0])).pieces())
 
 
 def test_the_end_of_text_marker_is_one_token_however_long_the_line(tmp_path):
@@ -126,7 +126,7 @@ def test_a_sample_knows_its_rows_text_and_a_larger_one_runs_only_the_rest(tiny_g
         nearest = (table - torch.tensor(sample.activations[row])).norm(dim=1).argmin()
         assert token == model.tokenizer.decode(int(nearest)) != "<|endoftext|>"
         assert (before + token + after).removeprefix("<|endoftext|>") in "".join(
-            Corpus(settings.corpus).documents()
+            Corpus(settings.corpus).pieces()
         )
     (tmp_path / "text.txt").write_text("".join(f"{n} is a number.\n" for n in range(40_000)))
     (sample,) = samples([site], settings)

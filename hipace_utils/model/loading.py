@@ -52,15 +52,19 @@ def borrowed(info: ModelInfo) -> Any:
 def _bridge(info: ModelInfo, device: torch.device, dtype: str) -> Any:
     """Transformers does the loading: TransformerLens's would install packages to read images."""
     from transformer_lens.model_bridge.sources import build_bridge_from_module
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoConfig, AutoModelForCausalLM
     from transformers.utils.logging import set_tqdm_hook
 
     announce(f"Loading {info.label}")
     folder = model_folder(info, weights=True)
     previous = set_tqdm_hook(lambda _, args, kwargs: Bar(*args, **kwargs))
     try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if getattr(config, "activation_function", None) == "gelu_new":
+            config.activation_function = "gelu_pytorch_tanh"  # the same formula, in one kernel
         network, report = AutoModelForCausalLM.from_pretrained(
             folder,
+            config=config,
             dtype=getattr(torch, dtype),
             attn_implementation="eager",
             trust_remote_code=False,

@@ -21,7 +21,7 @@ from hipace_utils.model.tokenizer import Tokenizer
 # A long text is cut before a space, so that no word or marker is split.
 _PIECE = re.compile(r".{1,20000}(?= |\Z)|.{1,20000}", re.DOTALL)
 _COMPRESSED = r"\.(gz|gzip|bz2|xz|lzma|zst|zstd|lz4|zip)$"
-_TEXT = {"path": "text", "encoding": "utf-8-sig", "keep_linebreaks": True}
+_TEXT = {"path": "text", "keep_linebreaks": True}
 _CSV = {"path": "csv", "converters": {"text": str}, "na_filter": False}
 _READERS: dict[str, dict[str, Any]] = {
     **dict.fromkeys([".txt", ".text", ".md"], _TEXT),
@@ -77,7 +77,7 @@ class Corpus:
         read = partial(load_dataset, split="train", streaming=True)
         if self._path.is_file():
             with TemporaryDirectory() as folder:  # `datasets` reads a name as a pattern or a URL
-                link = Path(folder, "corpus" + self._path.suffix.lower())
+                link = Path(folder, "corpus" + "".join(self._path.suffixes[-2:]).lower())
                 link.symlink_to(self._path.absolute())
                 yield from read(**_READERS.get(self._suffix, _TEXT), data_files=str(link))
         elif self._path.is_dir():
@@ -87,7 +87,7 @@ class Corpus:
             with downloading(f"The data set {name}"):
                 yield from read(name, config or None)
 
-    def documents(self) -> Iterator[str]:
+    def pieces(self) -> Iterator[str]:
         """Each line of a text file, or each row's `text`, ending in a line break."""
         if self.source is None:
             glosses = wordnet.glosses()
@@ -102,7 +102,7 @@ class Corpus:
                     raise ValueError(f"it has no `text` column, only: {', '.join(row)}")
                 if not isinstance(row["text"], str if self._suffix in _READERS else str | None):
                     raise ValueError(f"`text` in row {number} is missing or is not a string")
-                yield (row["text"] or "").removesuffix("\n") + "\n"
+                yield (row["text"] or "").removeprefix("\ufeff").removesuffix("\n") + "\n"
         except HipaceError:
             raise
         except UnicodeError:
@@ -117,10 +117,10 @@ class Corpus:
         length = rules["context"] - len(start)
         # A tenth more than the held-out tokens asked for, since outliers are dropped later.
         reserved = 11 * rules["held_out_tokens"] // length
-        pieces = (piece[0] for text in self.documents() for piece in _PIECE.finditer(text))
+        parts = (piece[0] for text in self.pieces() for piece in _PIECE.finditer(text))
         pending: list[int] = []
         count = 0
-        while batch := list(islice(pieces, 256)):
+        while batch := list(islice(parts, 256)):
             pending += [token for ids in tokenizer.encode(batch, markers=True) for token in ids]
             whole = len(pending) - len(pending) % length
             for first in range(0, whole, length):

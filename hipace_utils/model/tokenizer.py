@@ -54,6 +54,7 @@ class Tokenizer:
                 "the model's; for a loaded model, set `model.tokenizer`."
             ) from None
         self.label, self.size = label, int(source.vocab_size)
+        self.has_bos = source.bos_token_id is not None
         self.adds_bos: bool = source(_ANCHOR)["input_ids"][0] == source.bos_token_id
         self.markers = {source.bos_token_id, source.eos_token_id, source.pad_token_id} - {None}
 

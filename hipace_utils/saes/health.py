@@ -109,10 +109,10 @@ def checked(dictionary: Dictionary, settings: Settings) -> Dictionary:
         for kind in (RESIDUAL, MLP, "hook_attn_out")
     ]
     fits = {
-        other.hook: measure_health(dictionary, sample, settings.device).fvu
+        other.hook: measure_health(dictionary, sample["activations"], settings.device).fvu
         for other, sample in zip(
             sites,
-            _samples.__wrapped__(sites, Corpus(settings.corpus), 500, True, settings.runtime),
+            _samples.__wrapped__(sites, Corpus(settings.corpus), settings.runtime, 500, True),
             strict=True,
         )
     }

@@ -7,7 +7,8 @@ from typing import Any
 
 from hipace_utils import lock
 from hipace_utils.errors import HipaceError, unknown
-from hipace_utils.model.info import MLP, Site, parse_hook, snapshot
+from hipace_utils.model.hub import snapshot
+from hipace_utils.model.info import MLP, Site, parse_hook
 from hipace_utils.saes.dictionary import CONFIG, FILES, WEIGHTS
 from hipace_utils.saes.metadata import Record, check_kind
 
