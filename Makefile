@@ -6,16 +6,16 @@ OUT ?= _build
 
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt
-MAINTAIN := $(BIN)/python -m hipace_utils.commands.maintenance
+MAINTAIN := $(BIN)/python -m tools.maintenance
 TEACHING := altair filelock jupyterlab pandas platformdirs pydantic scipy sympy tqdm vl-convert-python
 
 .PHONY: book site test lint check-site verify teach pdf bench publish seeds studies pins
 
 book: .venv/.installed
-	$(BIN)/hipace build --out $(OUT)
+	$(BIN)/hipace build --out "$(OUT)"
 
 site: .venv/.installed
-	$(BIN)/hipace build --out $(OUT) --no-execute
+	$(BIN)/hipace build --out "$(OUT)" --no-execute
 
 test: .venv/.developer
 	$(BIN)/pytest
@@ -27,24 +27,29 @@ lint: .venv/.developer
 	$(BIN)/lint-imports
 
 check-site: .venv/.developer
-	HIPACE_SITE=$(OUT)/html $(BIN)/pytest -m site
+	HIPACE_SITE="$(OUT)/html" $(BIN)/pytest -m site
 
 verify: .venv/.installed
-	$(BIN)/hipace verify $(OUT)
+	$(BIN)/hipace verify "$(OUT)"
 
 teach: .venv-teach/.installed
-	mkdir -p $(OUT)/teach
-	test -e $(OUT)/teach/theory.ipynb || cp notebooks/theory.ipynb notebooks/proof.ipynb $(OUT)/teach
-	.venv-teach/bin/jupyter lab $(OUT)/teach/theory.ipynb $(JUPYTER_OPTIONS)
+	.venv-teach/bin/python -m tools.teach "$(OUT)/teach"
+	.venv-teach/bin/jupyter lab "$(OUT)/teach/theory.ipynb" $(JUPYTER_OPTIONS)
 
 pdf: .venv/.installed
-	$(MAINTAIN) handouts $(OUT)
+	$(BIN)/python -m tools.handouts "$(OUT)"
 
 bench: .venv/.developer
-	$(BIN)/python -m benchmarks.run $(OUT)/bench.json $(CASES)
+	$(BIN)/python -m benchmarks.run "$(OUT)/bench.json" $(CASES)
 
-publish seeds studies: .venv/.installed
-	$(MAINTAIN) $@ $(OUT)
+publish: .venv/.installed
+	$(MAINTAIN) publish "$(OUT)"
+
+seeds: .venv/.installed
+	$(MAINTAIN) seeds "$(OUT)" $(CHAPTERS)
+
+studies: .venv/.installed
+	$(MAINTAIN) studies "$(OUT)" $(STUDIES)
 
 pins: .venv/.developer
 	(head -n 1 constraints.txt; $(BIN)/pip freeze --exclude-editable | sed 's/+.*//') > .venv/pins

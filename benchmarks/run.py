@@ -13,10 +13,11 @@ from typing import Any
 import torch
 
 from benchmarks.contest import Contest
+from hipace_utils.cli.main import reported
 from hipace_utils.errors import unknown
 from hipace_utils.hardware import reuse_freed_memory
+from hipace_utils.outputs import Outputs
 from hipace_utils.progress import announce
-from hipace_utils.report.results import replace_file
 
 CASES = (
     "train_sparsify",
@@ -60,12 +61,13 @@ def measure(contest: Contest) -> dict[str, Any]:
 def main(out: Path, cases: list[str]) -> None:
     if wrong := set(cases) - set(CASES):
         sys.exit(str(unknown("case", wrong.pop(), CASES)))
+    results = Outputs(out.parent, [out.name])
     reuse_freed_memory()  # for the peers too, which gain as much from it as we do
     rows = []
     for case in cases or CASES:
         announce(f"Timing {case}")
         rows.append(measure(import_module(f"benchmarks.{case}").contest()))
-        replace_file(out, json.dumps(rows, indent=1) + "\n")
+        results.write(out.name, json.dumps(rows, indent=1) + "\n")
     print(f"{'case':<16}{'ours, s':>9}{'peer, s':>9}{'speedup':>9}{'target':>8}  agreement")
     for row in rows:
         ours, theirs = (statistics.median(row[side]) for side in ("our_seconds", "peer_seconds"))
@@ -76,4 +78,4 @@ def main(out: Path, cases: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+    sys.exit(reported(lambda: main(Path(sys.argv[1]), sys.argv[2:])))

@@ -40,6 +40,11 @@ _RELEASED = {
 }
 
 
+def expanded(path: str | Path) -> Path:
+    """With `~` resolved. Unlike `Path.expanduser`, this leaves an unknown user's name alone."""
+    return Path(os.path.expanduser(path))
+
+
 def _digest(path: Path) -> str:
     """Empty for anything but a plain file: we write no links."""
     if path.is_symlink() or not path.is_file():
@@ -50,9 +55,9 @@ def _digest(path: Path) -> str:
 
 def files_in(folder: Path, pattern: str = "**") -> list[str]:
     """The names that match, apart from our own hidden files. `**` reaches into subfolders."""
-    names = glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=True)  # noqa: PTH207
+    names = glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=True)
     if "**" in pattern:
-        names = [n for n in names if not (n.startswith(".hipace") or (folder / n).is_dir())]
+        names = [n for n in names if not ("/.hipace" in f"/{n}" or (folder / n).is_dir())]
     return sorted(names)
 
 
@@ -88,9 +93,9 @@ class Outputs:
         inputs: Iterable[object] = (),
         overwrite: bool = False,
     ) -> None:
-        self.folder = Path(folder).expanduser()
+        self.folder = expanded(folder)
         self._patterns = [f"{name}**" if name.endswith("/") else name for name in names]
-        self._inputs = {Path(p).expanduser().resolve() for p in inputs if isinstance(p, str | Path)}
+        self._inputs = {os.path.realpath(expanded(p)) for p in inputs if isinstance(p, str | Path)}
         self._overwrite = overwrite
         try:
             nearest = next(p for p in (self.folder, *self.folder.parents) if os.path.lexists(p))
@@ -103,7 +108,8 @@ class Outputs:
         for pattern in self._patterns:
             in_use = any(fnmatchcase(name, pattern) for name in record)
             for name in files_in(self.folder, pattern):
-                if name in record or not in_use:
+                written = any(not d.startswith(_UNSURE) for d in record.get(name, ()))
+                if written or name == pattern or not in_use:
                     self._check(name, record)
 
     def _record(self) -> dict[str, set[str]]:
@@ -119,7 +125,7 @@ class Outputs:
 
     def _check(self, name: str, record: Mapping[str, set[str]]) -> None:
         path = self.folder / name
-        if path.exists() and path.resolve() in self._inputs:
+        if path.exists() and os.path.realpath(path) in self._inputs:
             fault = "is an input of this run"
         elif self._overwrite or not os.path.lexists(path):
             return
@@ -133,17 +139,17 @@ class Outputs:
             f"{path} {fault}, and the output would overwrite it. Move it, or choose another folder."
         )
 
-    def _ours(self, record: Mapping[str, set[str]]) -> list[str]:
-        names = (name for pattern in self._patterns for name in files_in(self.folder, pattern))
-        return [n for n in names if n in record and _digest(self.folder / n) in record[n]]
+    def _is_ours(self, name: str, record: Mapping[str, set[str]]) -> bool:
+        return name in record and _digest(self.folder / name) in record[name]
 
     def intact(self, names: Iterable[str]) -> bool:
         """Whether each of these files is there, and as we wrote it."""
-        return set(names) <= set(self._ours(self._record()))
+        record = self._record()
+        return all(self._is_ours(name, record) for name in names)
 
     def write(self, name: str, content: Content) -> Path:
         """Write one file, whole or not at all. A `Path` as content is copied."""
-        self._commit({name: content}, prune=False)
+        self._commit({name: content}, [], self._record())
         return self.folder / name
 
     def replace(self, files: Mapping[str, Content]) -> None:
@@ -151,12 +157,14 @@ class Outputs:
 
         The last file is absent while the others change, so whoever finds it has a matching set.
         """
-        self._commit(files, prune=True)
-
-    def _commit(self, files: Mapping[str, Content], prune: bool) -> None:
         record = self._record()
-        ours = self._ours(record) if prune else []
-        stale = [name for name in ours if name not in files]
+        found = {name for pattern in self._patterns for name in files_in(self.folder, pattern)}
+        stale = [n for n in found - set(files) if self._overwrite or self._is_ours(n, record)]
+        self._commit(files, stale, record)
+
+    def _commit(
+        self, files: Mapping[str, Content], stale: list[str], record: Mapping[str, set[str]]
+    ) -> None:
         for name in [*files, *stale]:
             self._check(name, record)
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -170,7 +178,7 @@ class Outputs:
             new = lines - known if (self.folder / RECORD).exists() else lines
             with (self.folder / RECORD).open("ab", buffering=0) as file:
                 file.write(os.fsencode("".join(f"\n{line}" for line in sorted(new))))
-            self._move_aside(reversed(drafts), record)
+            self._move_aside([*reversed(drafts), *stale], record)
             for name in [*list(files)[1:][-1:], *stale]:
                 (self.folder / name).unlink(missing_ok=True)
             for name, draft in drafts.items():
@@ -180,7 +188,7 @@ class Outputs:
     def _move_aside(self, names: Iterable[str], record: Mapping[str, set[str]]) -> None:
         """Keep those of the files that we cannot prove to be as we wrote them."""
         present = (name for name in names if os.path.lexists(self.folder / name))
-        if unsure := [n for n in present if _digest(self.folder / n) not in record.get(n, ())]:
+        if unsure := [n for n in present if not self._is_ours(n, record)]:
             kept = Path(mkdtemp(dir=self.folder, prefix=".hipace-earlier-"))
             announce(f"The earlier files are kept in {kept}")
             for name in unsure:

@@ -1,5 +1,6 @@
 """Every parameter of the notebooks and commands, defined and validated once."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,17 +17,18 @@ Estimator = Literal["mean", "pc1", "word"]
 ESTIMATORS: tuple[Estimator, ...] = ("mean", "pc1", "word")
 
 
-def _not_a_flag(value: Any) -> Any:
+def _whole(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("it must be a whole number")
-    return value
+    is_power = isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d+", value)
+    return float(value) if is_power else value
 
 
 def _path_as_text(value: Any) -> Any:
     return str(value.absolute()) if isinstance(value, Path) else value
 
 
-Whole = Annotated[int, BeforeValidator(_not_a_flag)]
+Whole = Annotated[int, BeforeValidator(_whole)]
 Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 
 

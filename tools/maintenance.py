@@ -1,82 +1,116 @@
-"""For maintainers: the Makefile's `publish`, `seeds`, `studies` and `pdf`."""
+"""The Makefile's `publish`, `seeds` and `studies`, which renew the files that the book commits."""
 
-import shutil
+import subprocess
 import sys
+from collections.abc import Callable, Collection
+from contextlib import chdir
 from pathlib import Path
 
 import nbformat
-from hipace_utils.commands import sweep
 
 from hipace_utils import sources
 from hipace_utils.cli.build import was_executed
-from hipace_utils.cli.execution import execute
-from hipace_utils.errors import HipaceError
-from hipace_utils.report import seeds as spread
-from hipace_utils.report.executed import cell_sources, cleaned, picture
-from hipace_utils.report.front_page import load_all
-from hipace_utils.report.handout import print_handout
-from hipace_utils.report.results import replace_file
+from hipace_utils.cli.main import reported
+from hipace_utils.cli.run import execute
+from hipace_utils.errors import HipaceError, unknown
+from hipace_utils.outputs import Content, Outputs, files_in
+from hipace_utils.report import site
+from hipace_utils.report.results import load_all, read_results
+from hipace_utils.report.verification import SEEDS_FILE, gather, read_seeds
 
 SEEDS = (0, 1, 2)
 
 
-def publish(build: Path) -> None:
-    """Copy a default build's notebooks and results into the book, with the README's figure."""
+def _chosen(kind: str, names: Collection[str], valid: Collection[str]) -> list[str]:
+    for name in names:
+        if name not in valid:
+            raise unknown(kind, name, valid)
+    return list(names or valid)
+
+
+def _check_publishable(build: Path) -> None:
     if not was_executed(build):
         raise HipaceError(f"{build} is not an executed build. Run `make book` first.")
-    for chapter, results in load_all(build / "results").items():
+    for chapter in sources.CHAPTERS:
         source = sources.notebook_path(chapter)
         defaults = sources.declared_parameters(source)
-        if changed := [
-            name for name, value in results.parameters.items() if value != defaults[name]
-        ]:
+        parameters = read_results(build / "results" / f"{chapter}.json").parameters
+        if changed := [name for name, value in parameters.items() if value != defaults.get(name)]:
             raise HipaceError(f"Only a default build is published, and this one set {changed[0]}.")
-        if cell_sources(build / "executed" / source.name) != cell_sources(source):
+        if site.cell_sources(build / "executed" / source.name) != site.cell_sources(source):
             raise HipaceError(f"{source.name} changed after this build. Run `make book` again.")
-    results_folder, executed = sources.BOOK / "results", sources.BOOK / "executed"
-    for file in results_folder.glob("*"):
-        if file.name != spread.FILE:
-            file.unlink()
-    shutil.copytree(build / "results", results_folder, dirs_exist_ok=True)
-    for chapter in sources.CHAPTERS:
-        notebook = cleaned(build / "executed" / f"{chapter}.ipynb")
-        replace_file(executed / f"{chapter}.ipynb", nbformat.writes(notebook) + "\n")
-    shutil.copy(build / "executed" / "seconds.json", executed)
-    (results_folder / "headline.png").write_bytes(picture(executed / "rq2.ipynb", "rq2-headline"))
 
 
-def seeds(build: Path) -> None:
-    """Run the chapters that train under three seeds, and record each result's spread."""
+def publish(build: Path) -> None:
+    """Copy a default build's notebooks and results into the book, with the README's figure."""
+    _check_publishable(build)
+    patterns = [f"{chapter}{end}" for chapter in sources.CHAPTERS for end in ("-*.csv", ".json")]
+    results = Outputs(sources.BOOK / "results", [*patterns, site.SAMPLE, "headline.png"])
+    executed = Outputs(sources.BOOK / "executed", ["*.ipynb", "seconds.json"])
+
+    built = Outputs(build / "results", patterns)
+    names = (name for pattern in patterns for name in files_in(built.folder, pattern))
+    files: dict[str, Content] = {
+        name: built.folder / name for name in names if built.intact([name])
+    }
+    files[site.SAMPLE] = site.without_script((built.folder / site.SAMPLE).read_text("utf-8"))
+    files["headline.png"] = site.picture(build / "executed" / "rq2.ipynb", "rq2-headline")
+    pages = (build / "executed" / f"{chapter}.ipynb" for chapter in sources.CHAPTERS)
+    notebooks = {page.name: nbformat.writes(site.cleaned(page)) + "\n" for page in pages}
+    results.replace(files)
+    executed.replace({**notebooks, "seconds.json": build / "executed" / "seconds.json"})
+
+
+def seeds(build: Path, *names: str) -> None:
+    """Run the chapters that train under three seeds, and record each of their results' spread."""
+    training = [
+        chapter
+        for chapter in sources.CHAPTERS
+        if "dictionary_seed" in sources.declared_parameters(sources.notebook_path(chapter))
+    ]
+    chapters = _chosen("chapter", names, training)
+    book = Outputs(sources.BOOK / "results", [SEEDS_FILE])
+    ours = [f"{chapter}{end}" for chapter in chapters for end in (".ipynb", ".json", "-*.csv")]
+    folders = {seed: Outputs(build.absolute() / "seeds" / str(seed), ours) for seed in SEEDS}
     runs = {}
-    for seed in SEEDS:
-        folder = build.absolute() / "seeds" / str(seed)
-        for chapter in sources.CHAPTERS:
-            if "dictionary_seed" in sources.declared_parameters(sources.notebook_path(chapter)):
-                values = {"dictionary_seed": seed, "results_dir": str(folder)}
-                execute(chapter, folder / f"{chapter}.ipynb", values)
-        runs[seed] = {c.id: c for results in load_all(folder).values() for c in results.claims}
-    text = spread.gather(runs).model_dump_json(indent=1) + "\n"
-    replace_file(sources.BOOK / "results" / spread.FILE, text)
+    for seed, out in folders.items():
+        values = {"dictionary_seed": seed, "results_dir": str(out.folder)}
+        for chapter in chapters:
+            execute(sources.notebook_path(chapter), out, values)
+        found = load_all(out.folder)
+        runs[seed] = {claim.id: claim for chapter in chapters for claim in found[chapter].claims}
+    renewed, published = gather(runs), load_all(book.folder)
+    kept = {c.id for name in set(published) - set(chapters) for c in published[name].claims}
+    earlier = {id: spread for id, spread in read_seeds(book.folder).claims.items() if id in kept}
+    renewed.claims = earlier | renewed.claims
+    book.write(SEEDS_FILE, renewed.model_dump_json(indent=1) + "\n")
 
 
-def studies(build: Path) -> None:
-    """Run each study's grid, and copy its tables beside the grid."""
-    for grid in sorted((sources.BOOK / "studies").glob("*.yaml")):
-        out = build / "studies" / grid.stem
-        sweep.main(grid, out, scheduler=None)
-        for name in ("table", "families"):
-            shutil.copy(out / f"{name}.csv", grid.with_name(f"{grid.stem}-{name}.csv"))
+def studies(build: Path, *names: str) -> None:
+    """Run each study's script, if it has one, and its grid. Copy the tables beside the grid.
 
+    A script gets the study's output folder, where the grid also looks for the files that it names.
+    """
+    from hipace_utils.auditing.comparison import SWEEP_FILES
+    from hipace_utils.auditing.sweep import run_sweep
 
-def handouts(build: Path) -> None:
-    for name, solutions in (("handout.pdf", False), ("handout-with-solutions.pdf", True)):
-        print_handout(build / name, solutions)
-        print(build / name)
+    folder = sources.BOOK / "studies"
+    chosen = _chosen("study", names, sorted(grid.stem for grid in folder.glob("*.yaml")))
+    tables = ("table.csv", "families.csv")
+    book = Outputs(folder, [f"{name}-{table}" for name in chosen for table in tables])
+    outs = {name: Outputs(build / "studies" / name, SWEEP_FILES).folder for name in chosen}
+    for name, out in outs.items():
+        out.mkdir(parents=True, exist_ok=True)
+        script = folder / f"{name}.py"
+        if script.exists() and subprocess.call([sys.executable, script, out.absolute()]):
+            raise HipaceError(f"{script} failed.")
+        with chdir(out):
+            run_sweep(folder / f"{name}.yaml", Path.cwd(), None, {})
+        for table in tables:
+            book.write(f"{name}-{table}", out / table)
 
 
 if __name__ == "__main__":
-    try:
-        tasks = {task.__name__: task for task in (publish, seeds, studies, handouts)}
-        tasks[sys.argv[1]](Path(sys.argv[2]))
-    except HipaceError as error:
-        sys.exit(str(error))
+    task, build, *names = sys.argv[1:]
+    tasks: dict[str, Callable[..., None]] = {f.__name__: f for f in (publish, seeds, studies)}
+    sys.exit(reported(lambda: tasks[task](Path(build), *names)))

@@ -1,27 +1,33 @@
 """`hipace sweep`: train or load a grid of dictionaries and audit each, here or on a Dask cluster.
 
-A cell is finished when its `summary.json` exists, which is written last. A rerun skips those.
+A cell's stamp is written last, and holds a hash of all that its result depends on. A rerun skips
+the cells whose stamp still holds and whose files are whole.
 """
 
+import json
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from hipace_utils.auditing.audit import (
-    audit_dictionary,
-    audit_inputs,
-    default_site,
-    single_dictionary,
-)
-from hipace_utils.auditing.comparison import write_comparison
+from hipace_utils import builtin
+from hipace_utils.auditing.audit import FILES, audit
+from hipace_utils.auditing.comparison import SWEEP_FILES, Comparison, Entry
 from hipace_utils.auditing.grid import Cell, read_grid
-from hipace_utils.auditing.page import SUMMARY
 from hipace_utils.errors import HipaceError
+from hipace_utils.keys import digest, package_digest
+from hipace_utils.model.corpus import Corpus
+from hipace_utils.model.info import Site, model_info
+from hipace_utils.outputs import Outputs
 from hipace_utils.progress import announce
+from hipace_utils.saes import locating
+from hipace_utils.saes.loading import load_dictionary
 from hipace_utils.saes.local import trained_dictionaries
+from hipace_utils.settings import Settings
 
+_STAMP = "cell.json"
 # Cells in one process would share the model and its hooks, whatever threads a worker has.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -32,19 +38,53 @@ def _message(error: BaseException) -> str:
     return str(error) if isinstance(error, HipaceError) else f"{type(error).__name__}: {error}"
 
 
+def _site(settings: Settings) -> Site:
+    model = model_info(settings.model)
+    return Site(model, settings.hook or model.hook(model.n_layers // 2))
+
+
+def _key(cell: Cell) -> str:
+    """Follows the content of every file that the cell reads, the model, the code and the lock."""
+    settings = cell.settings
+    if cell.recipe:
+        source: Any = [_site(settings), Corpus(settings.train_corpus)]
+    else:
+        source = load_dictionary(settings.dictionary, settings)
+    read = [source, builtin.inputs(settings), Corpus(settings.corpus)]
+    return digest([cell.id, cell.name, read, package_digest()])
+
+
+def _is_finished(cell: Cell, folder: Path) -> bool:
+    if not Outputs(folder, []).intact([_STAMP]):
+        return False
+    stamp = json.loads((folder / _STAMP).read_bytes())
+    with suppress(Exception):  # a cell whose inputs have broken says why when it is run
+        whole = (Outputs(folder / part, []).intact(names) for part, names in stamp["files"].items())
+        return all(whole) and stamp["key"] == _key(cell)
+    return False
+
+
+def _audit_cell(cell: Cell, folder: Path) -> None:
+    settings, key, written = cell.settings, _key(cell), {}
+    options = settings.model_dump(exclude_unset=True, exclude={"dictionary"})
+    report = Outputs(folder, [_STAMP, *FILES], options.values(), overwrite=True)
+    report.replace({})
+    source: Any = settings.dictionary
+    if cell.recipe:
+        weights = Outputs(folder / "dictionary", locating.FILES, options.values(), overwrite=True)
+        (source,) = trained_dictionaries([(_site(settings), cell.recipe)], settings)
+        weights.replace(files := source.files())
+        written["dictionary"] = list(files)
+    audit(source, folder, name=cell.name, **options)
+    written["."] = [name for name in FILES if (folder / name).exists()]
+    report.write(_STAMP, json.dumps({"cell": cell.name, "key": key, "files": written}) + "\n")
+
+
 def run_cell(cell: Cell, folder: Path) -> str | None:
     """Train or load, audit and write one cell. Returns why it failed, if it did."""
-    settings = cell.settings
     try:
         with _ONE_AT_A_TIME:
-            if cell.recipe:
-                (dictionary,) = trained_dictionaries(
-                    [(default_site(settings), cell.recipe)], settings
-                )
-                dictionary.save(folder / "dictionary")
-            else:
-                dictionary = single_dictionary(settings.dictionary, settings)
-            audit_dictionary(dictionary, settings).save(folder)
+            _audit_cell(cell, folder)
     except Exception as error:
         return _message(error)
     return None
@@ -53,13 +93,13 @@ def run_cell(cell: Cell, folder: Path) -> str | None:
 def _locally(cells: Mapping[Path, Cell]) -> Iterator[Outcome]:
     together = defaultdict(list)
     for cell in cells.values():
-        if cell.recipe:
-            together[cell.settings.model, cell.settings.corpus, cell.recipe.tokens].append(cell)
-    for group in together.values():
+        if recipe := cell.recipe:
+            group = cell.settings.model, cell.settings.train_corpus, recipe.tokens
+            together[group].append((cell.settings, recipe))
+    for jobs in together.values():
         # One pass of the model serves the group. A cell that fails here says why in its own turn.
         with suppress(Exception):
-            jobs = [(default_site(cell.settings), cell.recipe) for cell in group if cell.recipe]
-            trained_dictionaries(jobs, group[0].settings)
+            trained_dictionaries([(_site(s), recipe) for s, recipe in jobs], jobs[0][0])
     for folder, cell in cells.items():
         yield folder, run_cell(cell, folder)
 
@@ -78,7 +118,7 @@ def _on_cluster(cells: Mapping[Path, Cell], address: str) -> Iterator[Outcome]:
         ) from None
     with client:
         if not client.nthreads():
-            announce(f"Waiting for a worker. Start one with: dask worker {address} --nthreads 1")
+            announce(f"Waiting for a worker: dask worker {address} --nthreads 1 --memory-limit 0")
         futures = {
             client.submit(run_cell, c, folder, pure=False): folder for folder, c in cells.items()
         }
@@ -87,17 +127,18 @@ def _on_cluster(cells: Mapping[Path, Cell], address: str) -> Iterator[Outcome]:
                 failure = future.result()
             except Exception as error:
                 failure = _message(error)
-            if not (failure or (futures[future] / SUMMARY).exists()):
+            if not (failure or (futures[future] / _STAMP).exists()):
                 failure = "The worker's report is not here: workers must share the --out folder."
             yield futures[future], failure
 
 
-def main(grid: Path, out: Path, scheduler: str | None, **options: str) -> None:
-    description, listed = read_grid(grid, options)
-    audit_inputs(listed[0].settings, out)  # a faulty families file would fail every cell
-    out.mkdir(parents=True, exist_ok=True)
-    cells = {out.absolute() / "cells" / cell.id: cell for cell in listed}
-    waiting = {folder: cell for folder, cell in cells.items() if not (folder / SUMMARY).exists()}
+def run_sweep(path: Path, out: Path, scheduler: str | None, options: Mapping[str, str]) -> None:
+    grid, listed = read_grid(path, options)
+    read = [path, *(value for cell in listed for _, value in cell.settings)]
+    outputs = Outputs(out, SWEEP_FILES, set(read))
+    builtin.inputs(listed[0].settings)  # a faulty families file would fail every cell
+    cells = {outputs.folder.absolute() / "cells" / cell.id: cell for cell in listed}
+    waiting = {folder: cell for folder, cell in cells.items() if not _is_finished(cell, folder)}
     announce(f"{len(cells)} cells, of which {len(cells) - len(waiting)} are finished already")
     failures = {}
     outcomes = _on_cluster(waiting, scheduler) if scheduler else _locally(waiting)
@@ -105,9 +146,12 @@ def main(grid: Path, out: Path, scheduler: str | None, **options: str) -> None:
         announce(f"[{done}/{len(waiting)}] {cells[folder].name}: {failure or 'done'}")
         if failure:
             failures[folder] = failure
-    names = {folder: cell.name for folder, cell in cells.items()}
-    page = write_comparison(out, description.title, description.notes, names, failures)
-    print(f"Table: {out / 'table.csv'}\nComparison: {page}")
+    entries = [
+        Entry(c.name, c.setting, folder, failures.get(folder)) for folder, c in cells.items()
+    ]
+    comparison = Comparison.of(entries)
+    comparison.save_sweep(outputs, grid.title, grid.notes)
+    print(f"{comparison}\nTable: {out / 'table.csv'}\nComparison: {out / 'comparison.html'}")
     if failures:
         raise HipaceError(
             f"{len(failures)} of {len(cells)} cells failed; the table gives each reason. Running "

@@ -4,18 +4,23 @@ import argparse
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.metadata import version
-from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hipace_utils.errors import HipaceError
+from hipace_utils.outputs import expanded
 from hipace_utils.saes.recipe import Recipe
 from hipace_utils.settings import Options, Settings
 from hipace_utils.sources import CHAPTERS
 
 _RUNNING = ("device", "dtype", "batch_size")
+_MODULES = {"run": "run", "build": "build", "verify": "build"}
+_SWITCHES: dict[str, dict[str, Any]] = {
+    "allow_unfit": {"action": "store_true"},
+    "prepend_bos": {"nargs": "?", "const": True, "metavar": "true|false"},
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,11 +32,14 @@ def _options(command: argparse.ArgumentParser, schema: type[Options], *names: st
     """One option for each named field. The schema holds its help, default and checks."""
     for name in names:
         field = schema.model_fields[name]
-        default = "" if field.default is None else f" (default: {field.default})"
+        default = (
+            "" if field.default is None or name in _SWITCHES else f" (default: {field.default})"
+        )
         command.add_argument(
             f"--{name.replace('_', '-')}",
             default=argparse.SUPPRESS,
             help=f"{field.description}{default}",
+            **_SWITCHES.get(name, {}),
         )
 
 
@@ -57,29 +65,36 @@ def parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
-    run = command("run", "execute one chapter and print its results")
-    run.add_argument("notebook", help=", ".join(CHAPTERS))
-    run.add_argument("--out", type=Path, default=Path("_build/runs"), help="default: _build/runs")
+    run = command("run", "execute a chapter or notebook and print its results")
+    run.add_argument("notebook", help=f"a notebook's path, or one of: {', '.join(CHAPTERS)}")
+    run.add_argument("--out", type=expanded, default="_build/runs", help="default: _build/runs")
     _parameters(run)
 
     build = command("build", "execute every chapter and build the site")
-    build.add_argument("--out", type=Path, default=Path("_build"), help="default: _build")
+    build.add_argument("--out", type=expanded, default="_build", help="default: _build")
     build.add_argument(
         "--no-execute", action="store_true", help="use the published results; needs no model"
     )
     _parameters(build)
 
     verify = command("verify", "compare a build's results with the published ones")
-    verify.add_argument("folder", type=Path, metavar="DIR")
+    verify.add_argument("folder", type=expanded, metavar="DIR")
 
-    audit = command("audit", "test any SAE for family structure and absorption")
+    audit = command("audit", "measure whether and where an SAE absorbs")
     audit.add_argument("sae", metavar="SAE", help="a folder, RELEASE:ID or OWNER/REPO:FOLDER")
-    audit.add_argument("--out", type=Path, required=True, help="the folder for the report")
-    _options(audit, Settings, "model", "hook", "estimator", "families", "templates", "corpus")
-    _options(audit, Settings, "draws", "seed", "preset", *_RUNNING)
+    audit.add_argument("--out", type=expanded, required=True, help="the folder for the report")
+    _options(
+        audit, Settings, "model", "hook", "prepend_bos", "allow_unfit", "families", "templates"
+    )
+    _options(audit, Settings, "corpus", "train_corpus", "estimator", "draws", "seed", "preset")
+    _options(audit, Settings, *_RUNNING)
+
+    compare = command("compare", "say which of several audited SAEs absorbs less")
+    compare.add_argument("folders", nargs="+", type=expanded, metavar="DIR", help="finished audits")
+    compare.add_argument("--out", type=expanded, required=True, help="the folder for the result")
 
     train = command("train", "train dictionaries and save them in SAELens format")
-    train.add_argument("--out", type=Path, required=True, help="gets one folder for each hook")
+    train.add_argument("--out", type=expanded, required=True, help="gets one folder for each hook")
     train.add_argument(
         "--hook",
         dest="hooks",
@@ -90,11 +105,17 @@ def parser() -> argparse.ArgumentParser:
     )
     train.add_argument("--overwrite", action="store_true", help="replace existing dictionaries")
     _options(train, Recipe, "architecture", "width", "budget", "tokens", "passes", "seed")
-    _options(train, Settings, "model", "corpus", *_RUNNING)
+    train.add_argument(
+        "--corpus",
+        dest="train_corpus",
+        metavar="CORPUS",
+        help="text to train on: a file or a data set; unset: WordNet's glosses",
+    )
+    _options(train, Settings, "model", *_RUNNING)
 
     sweep = command("sweep", "train or load a grid of dictionaries, and audit each")
-    sweep.add_argument("grid", type=Path, metavar="FILE", help="the grid, in YAML")
-    sweep.add_argument("--out", type=Path, required=True, help="the folder for the comparison")
+    sweep.add_argument("grid", type=expanded, metavar="FILE", help="the grid, in YAML")
+    sweep.add_argument("--out", type=expanded, required=True, help="the folder for the comparison")
     sweep.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
     _options(sweep, Settings, *_RUNNING)
 
@@ -104,21 +125,35 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
+def reported(work: Callable[[], object]) -> int:
+    """Do `work`, and turn what a user can cause into one message and an exit status."""
     try:
-        options = vars(parser().parse_args(arguments))
-        import_module(f"hipace_utils.cli.{options.pop('command')}").main(**options)
+        work()
     except HipaceError as error:
-        print(f"hipace: {error}", file=sys.stderr)
-        return 1
+        message = str(error)
     except OSError as error:
-        where = f": {error.filename}" if error.filename else ""
-        print(f"hipace: {error.strerror or error}{where}.", file=sys.stderr)
-        return 1
+        message = f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."
+    except MemoryError:
+        message = "out of memory. Use a smaller model, dictionary or --batch-size."
     except KeyboardInterrupt:
         print("hipace: interrupted. Finished steps are kept.", file=sys.stderr)
         return 130
-    return 0
+    else:
+        return 0
+    print(f"hipace: {message}", file=sys.stderr)
+    return 1
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+    def work() -> None:
+        options = vars(parser().parse_args(arguments))
+        name = options.pop("command")
+        getattr(import_module(f"hipace_utils.cli.{_MODULES.get(name, 'commands')}"), name)(
+            **options
+        )
+
+    return reported(work)

@@ -1,19 +1,23 @@
-"""The theory and proof chapters as a PDF handout, printed by Chromium."""
+"""`make pdf`: the theory and proof chapters as a PDF handout, printed by Chromium."""
 
 import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import nbformat
 
 from hipace_utils import sources
+from hipace_utils.cli.main import reported
 from hipace_utils.errors import HipaceError
+from hipace_utils.outputs import Outputs
 from hipace_utils.report.site import run_jupyter_book
 
 _CHAPTERS = ("theory", "proof")
+_WITH_SOLUTIONS = {"handout.pdf": False, "handout-with-solutions.pdf": True}
 _COVER = """# Feature absorption in sparse autoencoders
 
 A lesson on when one shared parent direction is cheaper than separate child features, and the
@@ -47,9 +51,8 @@ def _for_paper(chapter: str, target: Path, solutions: bool) -> None:
     target.write_text(text, encoding="utf-8")
 
 
-def print_handout(target: Path, solutions: bool) -> None:
+def handout(solutions: bool) -> bytes:
     browser = chromium()
-    target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory() as scratch:
         source = Path(scratch) / "source"
         shutil.copytree(sources.BOOK / "_static", source / "_static")
@@ -66,6 +69,19 @@ def print_handout(target: Path, solutions: bool) -> None:
             f"--user-data-dir={scratch}/profile",
             "--no-pdf-header-footer",
             "--virtual-time-budget=30000",
-            f"--print-to-pdf={target.absolute()}",
+            f"--print-to-pdf={scratch}/handout.pdf",
         ]
-        subprocess.run([browser, *options, page.as_uri()], check=True, capture_output=True)
+        done = subprocess.run([browser, *options, page.as_uri()], capture_output=True, text=True)
+        if done.returncode:
+            raise HipaceError(f"Chromium could not print the handout:\n{done.stderr[-1000:]}")
+        return Path(scratch, "handout.pdf").read_bytes()
+
+
+def print_handouts(folder: Path) -> None:
+    out = Outputs(folder, _WITH_SOLUTIONS)
+    for name, solutions in _WITH_SOLUTIONS.items():
+        print(out.write(name, handout(solutions)))
+
+
+if __name__ == "__main__":
+    sys.exit(reported(lambda: print_handouts(Path(sys.argv[1]))))

@@ -1,0 +1,1 @@
+"""For maintainers and the Makefile. None of this is in the wheel."""
