@@ -13,12 +13,23 @@ import pytest
 
 from hipace_utils import sources
 from hipace_utils.report.claims import CLAIMS
-from hipace_utils.report.front_page import load_all
-from hipace_utils.report.results import read_results
+from hipace_utils.errors import HipaceError
+from hipace_utils.outputs import Outputs, files_in
+from hipace_utils.report.results import load_all, read_results
+from hipace_utils.report.verification import read_seeds
 from hipace_utils.settings import Settings
+from tools import maintenance
+from tools.teach import copy_lesson
 
 BIN = Path(sys.executable).parent
 HEAVY = ("sae_lens", "transformer_lens", "transformers", "torch")
+RELEASED = Path(__file__).with_name("format1")
+
+
+def write_notebook(path, parameters, *code):
+    cells = [nbformat.v4.new_code_cell(source) for source in (parameters, *code)]
+    cells[0].metadata.tags = ["parameters"]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), path)
 
 
 def papermill(notebook, folder, *parameters):
@@ -53,6 +64,8 @@ def test_a_quick_build_executes_every_chapter_and_does_not_verify(hipace, quick_
     assert "quick run" in (tmp_path / "html" / "index.html").read_text()
     status, _, said = hipace("verify", tmp_path)
     assert status == 1 and "preset is 'quick'" in said
+    with pytest.raises(HipaceError, match="Only a default build is published"):
+        maintenance.publish(tmp_path)
 
 
 def test_the_prose_follows_the_layer_and_a_warm_rerun_imports_nothing_heavy(
@@ -121,8 +134,8 @@ def test_a_failed_notebook_names_its_cell_and_leaves_the_earlier_build(
     out = tmp_path / "out"
     (out / "results").mkdir(parents=True)
     (out / "results" / "rq2.json").write_text("earlier")
-    assert "no build wrote" in hipace("build", "--out", out)[2]
-    (out / ".hipace-build").touch()
+    assert "not written by HiPACE" in hipace("build", "--out", out)[2]
+    (out / ".hipace-build").write_text("executed")
     shutil.copytree(sources.ROOT / "notebooks", tmp_path / "notebooks")
     monkeypatch.setattr(sources, "ROOT", tmp_path)
     broken = nbformat.read(sources.notebook_path("theory"), 4)
@@ -161,5 +174,105 @@ def test_verify_notices_a_notebook_that_changed_since_it_was_published(
     shutil.copytree(sources.ROOT / "notebooks", tmp_path / "notebooks")
     monkeypatch.setattr(sources, "ROOT", tmp_path)
     path = sources.notebook_path("rq2")
-    path.write_text(path.read_text().replace("p = h @ v", "p = -h @ v"))
+    path.write_text(path.read_text().replace("chapter.finish()", "chapter.finish()  # edited"))
     assert "rq2: the published notebook's code" in hipace("verify", sources.BOOK)[2]
+
+
+def test_run_executes_that_very_file_with_this_python(hipace, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    kernel = tmp_path / "jupyter" / "kernels" / "python3"
+    kernel.mkdir(parents=True)
+    (kernel / "kernel.json").write_text('{"argv": ["false"], "display_name": "", "language": ""}')
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
+    write_notebook("rq2.ipynb", "k = 1", "import sys; print(k + 1, sys.executable)")
+    mine = Path("rq2.ipynb").read_bytes()
+    for _ in range(2):
+        assert hipace("run", "rq2.ipynb", "-p", "k", 4, "--out", "run{a}")[0] == 0
+    printed = nbformat.read("run{a}/rq2.ipynb", 4).cells[-1].outputs[0].text
+    assert printed == f"5 {sys.executable}\n"
+    assert "is an input of this run" in hipace("run", "./rq2.ipynb", "--out", ".")[2]
+    assert Path("rq2.ipynb").read_bytes() == mine
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("no/such/rq2.ipynb", "does not exist"),
+        ("./rq2.ipynb", "does not exist"),
+        ("rq9", "Unknown notebook"),
+        ("text.ipynb", "not a notebook"),
+        ("list.ipynb", "not a notebook"),
+        ("computed.ipynb", "plain values"),
+        ("dying.ipynb", "Python died"),
+        ("rq2 -p layer 3 -p layer 6", "given twice"),
+        ("rq2 --out text.ipynb", "is a file"),
+    ],
+)
+def test_a_mistake_in_a_run_gets_one_message(hipace, tmp_path, monkeypatch, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    Path("text.ipynb").write_text("prose")
+    Path("list.ipynb").write_text("[]")
+    write_notebook("computed.ipynb", "k = max(1, 2)")
+    write_notebook("dying.ipynb", "", "import os; os._exit(1)")
+    status, _, said = hipace("run", *arguments.split())
+    assert status == 1 and cause in said
+
+
+def test_a_rebuild_keeps_the_users_files_and_a_site_keeps_the_builds_results(
+    hipace, tmp_path, monkeypatch
+):
+    book, out = tmp_path / "book", tmp_path / "out"
+    for name in ("notebooks", "book/executed", "book/results"):
+        (tmp_path / name).mkdir(parents=True)
+    (book / "index.md").write_text("# A book of one chapter")
+    (book / "executed" / "seconds.json").write_text("{}")
+    (book / "results" / "proof.json").write_text("published")
+    (tmp_path / "_toc.yml").write_text("format: jb-book\nroot: index\nchapters:\n- file: proof")
+    (tmp_path / "_config.yml").write_text("execute: {execute_notebooks: 'off'}")
+    code = 'from hipace_utils import Chapter\nchapter = Chapter("proof", globals())'
+    for folder in (tmp_path / "notebooks", book / "executed"):
+        write_notebook(folder / "proof.ipynb", "results_dir = None", code, "chapter.finish()")
+        notebook = nbformat.read(folder / "proof.ipynb", 4)
+        notebook.cells.insert(0, nbformat.v4.new_markdown_cell("# Proof"))
+        notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python"}
+        nbformat.write(notebook, folder / "proof.ipynb")
+    for name, value in {"ROOT": tmp_path, "BOOK": book, "CHAPTERS": ("proof",)}.items():
+        monkeypatch.setattr(sources, name, value)
+    shutil.copytree(RELEASED / "results", out / "results")
+    (out / ".hipace-build").write_text("executed")
+    for options in ([], ["--no-execute"]):
+        (out / "results" / "mine.csv").write_text(f"mine {options}")
+        status, _, said = hipace("build", "--out", out, *options)
+        assert status == 0, said
+        assert (out / "results" / "mine.csv").read_text() == f"mine {options}"
+        assert read_results(out / "results" / "proof.json").claims[0].value is None
+    (out / "html" / "index.html").write_text("edited")
+    assert "index.html has changed" in hipace("build", "--out", out)[2]
+
+
+def test_teach_renews_untouched_copies_and_loses_no_notes(tmp_path):
+    Outputs(tmp_path, []).write("theory.ipynb", "an earlier lesson")
+    copy_lesson(tmp_path)
+    assert (tmp_path / "theory.ipynb").read_bytes() == sources.notebook_path("theory").read_bytes()
+    (tmp_path / "proof.ipynb").write_text("notes")
+    (tmp_path / "theory.ipynb").rename(tmp_path / "mine.ipynb")
+    copy_lesson(tmp_path)
+    assert files_in(tmp_path) == ["mine.ipynb", "proof.ipynb", "theory.ipynb"]
+    assert (tmp_path / "proof.ipynb").read_text() == "notes"
+
+
+def test_seeds_renews_only_the_chapters_that_it_is_given(tmp_path, monkeypatch):
+    shutil.copytree(sources.BOOK / "results", tmp_path / "results")
+    (tmp_path / "notebooks").mkdir()
+    code = 'from hipace_utils import Chapter\nchapter = Chapter("rq4", globals())'
+    finding = 'chapter.finding("seed", "The seed.", dictionary_seed / 2)\nchapter.finish()'
+    parameters = "dictionary_seed = 0\nresults_dir = None"
+    write_notebook(tmp_path / "notebooks" / "rq4.ipynb", parameters, code, finding)
+    for name, value in {"ROOT": tmp_path, "BOOK": tmp_path, "CHAPTERS": ("rq4",)}.items():
+        monkeypatch.setattr(sources, name, value)
+    monkeypatch.setattr(maintenance, "SEEDS", (0, 1))
+    before = read_seeds(tmp_path / "results").claims
+    maintenance.seeds(tmp_path / "build", "rq4")
+    after = read_seeds(tmp_path / "results").claims
+    assert after.pop("beyond.seed").values == [0, 0.5]
+    assert after and all(before[id] == after[id] and not id.startswith("rq4") for id in after)

@@ -1,6 +1,7 @@
 """What may be written, and what is never lost."""
 
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
@@ -9,6 +10,11 @@ import pytest
 
 from hipace_utils.errors import HipaceError
 from hipace_utils.outputs import Outputs, files_in
+from hipace_utils.report.results import read_results
+from hipace_utils.saes.loading import load_dictionary
+from hipace_utils.settings import Settings
+
+RELEASED = Path(__file__).with_name("format1")
 
 
 def contents(folder):
@@ -101,3 +107,40 @@ def test_runs_can_share_a_folder(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(run, "abcd"))
     assert len(contents(tmp_path)) == 8
+
+
+@pytest.mark.parametrize("kind", ["audit", "sweep", "results"])
+def test_the_first_releases_files_can_be_replaced_and_a_copy_is_kept(tmp_path, kind):
+    shutil.copytree(RELEASED / kind, tmp_path, dirs_exist_ok=True)
+    earlier = {name: text for name, text in contents(tmp_path).items() if "/" not in name}
+    for name in earlier:
+        Outputs(tmp_path, earlier).write(name, "new")
+    assert {f.name: f.read_text() for f in tmp_path.glob(".hipace-earlier-*/*")} == earlier
+
+
+def test_a_users_file_in_a_folder_of_the_first_release_is_still_theirs(tmp_path):
+    shutil.copytree(RELEASED / "audit", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "families.csv").write_text("parent,child\n")
+    with pytest.raises(HipaceError, match=r"families\.csv was not written"):
+        Outputs(tmp_path, ["report.html", "families.csv"])
+
+
+def test_the_first_releases_files_open(hipace, tmp_path):
+    assert read_results(RELEASED / "results" / "proof.json").claims[0].verdict == "reproduced"
+    assert hipace("compare", RELEASED / "audit", RELEASED / "sweep", "--out", tmp_path)[0] == 0
+    assert "budget 24" in (tmp_path / "comparison.html").read_text()
+    dictionary = load_dictionary(str(RELEASED / "saes"), Settings())
+    assert (dictionary.site.hook, dictionary.atoms.shape) == ("blocks.0.hook_mlp_out", (16, 768))
+
+
+def test_train_replaces_a_dictionary_only_when_told_to(hipace, tiny_gemma, tmp_path):
+    shutil.copytree(RELEASED / "saes", tmp_path, dirs_exist_ok=True)
+    folder, text = tmp_path / "blocks.0.hook_mlp_out", tmp_path / "text.txt"
+    text.write_text("".join(f"Item {n} costs {n * n} pounds.\n" for n in range(900)))
+    command = ["train", "--out", tmp_path, "--hook", folder.name, "--model", tiny_gemma]
+    command += ["--corpus", text, "--width", 64, "--tokens", "4e3"]
+    assert "pass --overwrite" in hipace(*command)[2]
+    assert hipace(*command, "--overwrite")[0] == 0
+    assert load_dictionary(str(folder), Settings()).atoms.shape == (64, 32)
+    (folder / "cfg.json").unlink()  # as a kill leaves it
+    assert hipace(*command)[0] == 0

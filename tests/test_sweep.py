@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,23 +12,32 @@ import pandas as pd
 import pytest
 import torch
 import yaml
+from safetensors.torch import load, save_file
 
 from hipace_utils.auditing.grid import read_grid
+from hipace_utils.builtin import wordnet_families
 from hipace_utils.errors import HipaceError
-from hipace_utils.builtin import locked_families
+from hipace_utils.model.info import paper_model
 
 
 @pytest.fixture(scope="module")
 def grid(tmp_path_factory, tiny_gemma):
     folder = tmp_path_factory.mktemp("sweep")
-    families = {f.parent: f.children for f in locked_families("noun_families")[:12]}
+    families = {f.parent: f.children for f in wordnet_families(paper_model())[:12]}
     (folder / "mine.json").write_text(json.dumps(families))
     (folder / "text.txt").write_text(
         "".join(f"Item {n} costs {n * n} pounds.\n" for n in range(900))
     )
     content = {
         "title": "<b>Tiny</b>",
-        "train": {"model": str(tiny_gemma), "width": [64, 128], "budget": [12, 24], "tokens": 4000},
+        "train": {
+            "model": str(tiny_gemma),
+            "corpus": "text.txt",
+            "width": 64,
+            "budget": [12, 24],
+            "seed": [0, 1],
+            "tokens": 4000,
+        },
         "load": ["no-such-folder"],
         "audit": {"families": "mine.json", "corpus": "text.txt", "draws": 20},
     }
@@ -44,10 +54,15 @@ def test_a_failed_cell_loses_no_other_and_a_rerun_does_only_what_is_unfinished(h
     assert "no such folder" in table["error"][4]
     assert "&lt;b&gt;Tiny" in (out / "comparison.html").read_text()
 
-    first, *others = sorted(out.glob("cells/*/summary.json"))
-    first.unlink()
+    assert table["setting"][:4].tolist() == ["budget 12"] * 2 + ["budget 24"] * 2
+    assert (out / "differences.csv").exists()
+    assert any("budget 12, seed 1" in page.read_text() for page in out.glob("cells/*/report.html"))
+
+    first, second, *others = sorted(out.glob("cells/*/summary.json"))
+    first.write_text("")
+    (second.parent / "dictionary" / "cfg.json").unlink()
     stamps = [file.stat().st_mtime_ns for file in others]
-    assert "3 are finished already" in hipace("sweep", grid, "--out", out)[2]
+    assert "2 are finished already" in hipace("sweep", grid, "--out", out)[2]
     assert [file.stat().st_mtime_ns for file in others] == stamps
     pd.testing.assert_frame_equal(pd.read_csv(out / "table.csv"), table)
 
@@ -108,6 +123,16 @@ def test_two_workers_with_one_killed_midway_give_the_local_table(hipace, grid, t
         ("train: {hook: layers.6}", "Unsupported hook"),
         (f"train: {{seed: {list(range(1001))}}}", "limit of 1,000"),
         ("title: Nothing", "0 cells"),
+        ("train: {width: 64}\ntrain: {width: 128}", "gives train twice"),
+        ("train: {width: 64, width: 128}", "gives width twice"),
+        ("train: {width: }", "Bad value None for width"),
+        ("train: {tokens: 1.2345e3}", "Bad value"),
+        ("train: {seed: 2024-13-45}", "Bad value '2024-13-45' for seed"),
+        ("train: " + "[" * 1000 + "]" * 1000, "levels|nesting depth"),
+        (
+            "load: [&a0 [x]" + "".join(f", &a{n + 1} [*a{n}, *a{n}]" for n in range(60)) + "]",
+            "alias",
+        ),
     ],
     ids=lambda value: value[:24],
 )
@@ -117,17 +142,79 @@ def test_a_faulty_grid_is_refused_before_any_work(tmp_path, text, cause):
         read_grid(tmp_path / "grid.yaml", {})
 
 
-def test_a_cell_is_new_when_a_file_that_it_reads_changes(tmp_path):
-    (tmp_path / "grid.yaml").write_text("train: {}\naudit: {families: mine.csv}")
-    ids = set()
-    for child in ("pear", "plum", "pear"):
-        (tmp_path / "mine.csv").write_text(f"parent,child\nfruit,apple\nfruit,{child}\n")
-        ids.add(read_grid(tmp_path / "grid.yaml", {})[1][0].id)
-    assert len(ids) == 2
+def cells(folder, text):
+    (folder / "grid.yaml").write_text(text)
+    return read_grid(folder / "grid.yaml", {})[1]
 
 
-def test_cells_are_named_by_what_tells_them_apart(tmp_path):
-    text = "train: [{width: [64, 128], budget: 8, passes: 1}, {width: 64, budget: 16, passes: 1}]"
-    (tmp_path / "grid.yaml").write_text(text)
-    names = [cell.name for cell in read_grid(tmp_path / "grid.yaml", {})[1]]
-    assert names == ["width 64, budget 8", "width 128, budget 8", "width 64, budget 16"]
+def test_a_grid_means_what_it_says(tmp_path):
+    for name in ("model/config.json", "first.txt", "second.txt", "wordnet/other"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    text = """
+        title: 2024-13-45
+        notes:
+        train: [&base {model: model, tokens: 1e6}, {<<: *base, tokens: 2e6, corpus: first.txt}]
+        audit: {corpus: second.txt, families: wordnet}
+    """
+    first, second = cells(tmp_path, text)
+    assert (first.recipe.tokens, second.recipe.tokens) == (10**6, 2 * 10**6)
+    assert first.settings.model == second.settings.model == str(tmp_path / "model")
+    assert first.settings.corpus == second.settings.corpus == str(tmp_path / "second.txt")
+    assert first.settings.train_corpus is None and first.settings.families == "wordnet"
+    assert second.settings.train_corpus == str(tmp_path / "first.txt")
+
+
+def test_cells_are_named_by_what_tells_them_apart_and_seeds_are_pooled(tmp_path):
+    text = """
+        train: [{width: [64, 128], passes: 1, seed: 0}, {width: 64, passes: 1, seed: [0, 1]}]
+        load: [alone, {sae: [a, b], setting: both}]
+    """
+    assert {cell.name: cell.setting for cell in cells(tmp_path, text)} == {
+        "width 64, seed 0": "width 64",
+        "width 128, seed 0": "width 128",
+        "width 64, seed 1": "width 64",
+        "alone": "alone",
+        "a": "both",
+        "b": "both",
+    }
+
+
+def test_a_cell_follows_its_files_and_its_model_and_retrains_only_for_the_model(
+    hipace, grid, tiny_gemma, tmp_path, monkeypatch
+):
+    def swept():
+        status, _, said = hipace("sweep", "grids/grid.yaml", "--out", "out")
+        assert status == 0, said
+        trained = len(list(Path(os.environ["HIPACE_CACHE"]).glob("dictionaries/*/")))
+        return pd.read_csv("out/table.csv").iloc[0], trained
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HIPACE_CACHE", str(tmp_path / "cache"))
+    shutil.copytree(tiny_gemma, "grids/model")
+    train = {"model": "model", "width": 64, "tokens": 4000, "corpus": str(grid.parent / "text.txt")}
+    audit = {"families": "mine.yaml", "corpus": train["corpus"], "draws": 20}
+    Path("grids/grid.yaml").write_text(yaml.safe_dump({"train": train, "audit": audit}))
+    Path("mine.yaml").write_text("fruit: [apple, pear]")
+    first, _ = swept()
+    Path("mine.yaml").write_text("fruit: [apple, pear]\ntree: [oak, ash]")
+    second, trained = swept()
+    assert (first["families"], second["families"], trained) == (1, 2, 1)
+    weights = load(Path("grids/model/model.safetensors").read_bytes())
+    weights["model.embed_tokens.weight"] = weights["model.embed_tokens.weight"].roll(1, 0)
+    save_file(weights, "grids/model/model.safetensors", {"format": "pt"})
+    third, trained = swept()
+    assert trained == 2 and third["fvu"] != second["fvu"]
+
+
+def test_a_users_table_stops_the_sweep_before_any_cell(hipace, grid, tmp_path):
+    (tmp_path / "families.csv").write_text("mine")
+    status, _, said = hipace("sweep", grid, "--out", tmp_path)
+    assert status == 1 and "families.csv was not written by HiPACE" in said
+    assert [file.name for file in tmp_path.iterdir()] == ["families.csv"]
+
+
+def test_a_sweep_of_the_first_release_can_be_rerun_into(hipace, grid, tmp_path):
+    shutil.copytree(Path(__file__).with_name("format1") / "sweep", tmp_path, dirs_exist_ok=True)
+    assert "1 of 5 cells failed" in hipace("sweep", grid, "--out", tmp_path)[2]
+    assert "absorption" in pd.read_csv(tmp_path / "table.csv")

@@ -6,6 +6,8 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from hipace_utils.errors import HipaceError
 from hipace_utils.families.parsing import Pairs, read_tree
 from hipace_utils.keys import digest
@@ -29,9 +31,9 @@ Point = dict[str, Any]
 class Grid(Options):
     title: str = "A sweep"
     notes: str = ""
-    train: Point | list[Point] = []
-    load: str | Point | list[str | Point] = []
-    audit: Point = {}
+    train: Point | list[Point] = Field([])
+    load: str | Point | list[str | Point] = Field([])
+    audit: Point = Field({})
 
 
 @dataclass(frozen=True)
