@@ -12,9 +12,9 @@ import nbformat
 import pytest
 
 from hipace_utils import sources
-from hipace_utils.report.claims import CLAIMS
 from hipace_utils.errors import HipaceError
 from hipace_utils.outputs import Outputs, files_in
+from hipace_utils.report.claims import CLAIMS
 from hipace_utils.report.results import load_all, read_results
 from hipace_utils.report.verification import read_seeds
 from hipace_utils.settings import Settings
@@ -263,13 +263,19 @@ def test_teach_renews_untouched_copies_and_loses_no_notes(tmp_path):
 
 def test_seeds_renews_only_the_chapters_that_it_is_given(tmp_path, monkeypatch):
     shutil.copytree(sources.BOOK / "results", tmp_path / "results")
-    (tmp_path / "notebooks").mkdir()
-    code = 'from hipace_utils import Chapter\nchapter = Chapter("rq4", globals())'
-    finding = 'chapter.finding("seed", "The seed.", dictionary_seed / 2)\nchapter.finish()'
+    shutil.copytree(sources.ROOT / "notebooks", tmp_path / "notebooks")
+    code = (
+        "import json, pathlib\n"
+        "claim = dict(id='beyond.seed', text='', value=dictionary_seed / 2)\n"
+        "results = json.dumps(dict(parameters={}, provenance={}, claims=[claim]))\n"
+        "pathlib.Path(results_dir, 'rq4.json').write_text(results)"
+    )
     parameters = "dictionary_seed = 0\nresults_dir = None"
-    write_notebook(tmp_path / "notebooks" / "rq4.ipynb", parameters, code, finding)
-    for name, value in {"ROOT": tmp_path, "BOOK": tmp_path, "CHAPTERS": ("rq4",)}.items():
-        monkeypatch.setattr(sources, name, value)
+    write_notebook(tmp_path / "notebooks" / "rq4.ipynb", parameters, code)
+    for seed in "01":
+        (tmp_path / "build" / "seeds" / seed).mkdir(parents=True)
+    monkeypatch.setattr(sources, "ROOT", tmp_path)
+    monkeypatch.setattr(sources, "BOOK", tmp_path)
     monkeypatch.setattr(maintenance, "SEEDS", (0, 1))
     before = read_seeds(tmp_path / "results").claims
     maintenance.seeds(tmp_path / "build", "rq4")

@@ -139,8 +139,10 @@ def test_train_replaces_a_dictionary_only_when_told_to(hipace, tiny_gemma, tmp_p
     text.write_text("".join(f"Item {n} costs {n * n} pounds.\n" for n in range(900)))
     command = ["train", "--out", tmp_path, "--hook", folder.name, "--model", tiny_gemma]
     command += ["--corpus", text, "--width", 64, "--tokens", "4e3"]
+    (folder / "activation_scaler.json").write_text('{"scaling_factor": 2}')
     assert "pass --overwrite" in hipace(*command)[2]
     assert hipace(*command, "--overwrite")[0] == 0
+    assert files_in(folder) == ["cfg.json", "sae_weights.safetensors"]
     assert load_dictionary(str(folder), Settings()).atoms.shape == (64, 32)
     (folder / "cfg.json").unlink()  # as a kill leaves it
     assert hipace(*command)[0] == 0

@@ -19,12 +19,12 @@ from hipace_utils.auditing.grid import Cell, read_grid
 from hipace_utils.errors import HipaceError
 from hipace_utils.keys import digest, package_digest
 from hipace_utils.model.corpus import Corpus
-from hipace_utils.model.info import Site, model_info
+from hipace_utils.model.info import Site
 from hipace_utils.outputs import Outputs
 from hipace_utils.progress import announce
-from hipace_utils.saes import locating
-from hipace_utils.saes.loading import load_dictionary
+from hipace_utils.saes.loading import chosen_sites, load_dictionary
 from hipace_utils.saes.local import trained_dictionaries
+from hipace_utils.saes.locating import SAE_FILES
 from hipace_utils.settings import Settings
 
 _STAMP = "cell.json"
@@ -39,17 +39,18 @@ def _message(error: BaseException) -> str:
 
 
 def _site(settings: Settings) -> Site:
-    model = model_info(settings.model)
-    return Site(model, settings.hook or model.hook(model.n_layers // 2))
+    """The hook asked for, or else the residual stream after the middle layer."""
+    return chosen_sites(settings, [6])[0]
 
 
 def _key(cell: Cell) -> str:
     """Follows the content of every file that the cell reads, the model, the code and the lock."""
     settings = cell.settings
     if cell.recipe:
-        source: Any = [_site(settings), Corpus(settings.train_corpus)]
+        source: list[Any] = [_site(settings), Corpus(settings.train_corpus)]
     else:
-        source = load_dictionary(settings.dictionary, settings)
+        dictionary = load_dictionary(settings.dictionary, settings)
+        source = [dictionary.id, dictionary.site]
     read = [source, builtin.inputs(settings), Corpus(settings.corpus)]
     return digest([cell.id, cell.name, read, package_digest()])
 
@@ -71,7 +72,7 @@ def _audit_cell(cell: Cell, folder: Path) -> None:
     report.replace({})
     source: Any = settings.dictionary
     if cell.recipe:
-        weights = Outputs(folder / "dictionary", locating.FILES, options.values(), overwrite=True)
+        weights = Outputs(folder / "dictionary", SAE_FILES, options.values(), overwrite=True)
         (source,) = trained_dictionaries([(_site(settings), cell.recipe)], settings)
         weights.replace(files := source.files())
         written["dictionary"] = list(files)

@@ -22,7 +22,7 @@ from hipace_utils.progress import announce
 from hipace_utils.report.results import Results, load_all
 from hipace_utils.report.site import build_site, cell_sources
 from hipace_utils.report.verification import compare, read_seeds
-from hipace_utils.saes.locating import chosen_sites, named_dictionaries
+from hipace_utils.saes.loading import chosen_sites, named_dictionaries
 from hipace_utils.settings import PAPER_LAYERS, Settings
 
 _FREE = ("device", "batch_size")

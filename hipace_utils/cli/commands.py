@@ -32,7 +32,7 @@ def train(out: Path, hooks: Sequence[str], overwrite: bool, **options: str) -> N
     from hipace_utils.model.info import Site, model_info
     from hipace_utils.saes.health import health
     from hipace_utils.saes.local import trained_dictionaries
-    from hipace_utils.saes.locating import FILES
+    from hipace_utils.saes.locating import SAE_FILES
 
     recipe = validated(Recipe, {k: options.pop(k) for k in Recipe.model_fields if k in options})
     settings = validated(Settings, {**options, "corpus": options["train_corpus"]})
@@ -44,7 +44,7 @@ def train(out: Path, hooks: Sequence[str], overwrite: bool, **options: str) -> N
                 f"{out / site.hook} already holds a dictionary. Choose another --out, or pass "
                 "--overwrite to replace it."
             )
-    folders = [Outputs(out / site.hook, FILES, [settings.corpus], overwrite) for site in sites]
+    folders = [Outputs(out / site.hook, SAE_FILES, [settings.corpus], overwrite) for site in sites]
     dictionaries = trained_dictionaries([(site, recipe) for site in sites], settings)
     for folder, dictionary in zip(folders, dictionaries, strict=True):
         folder.replace(dictionary.files())

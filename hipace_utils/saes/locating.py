@@ -17,6 +17,7 @@ SCALER, RUNNER, RUN = "activation_scaler.json", "runner_cfg.json", "config.json"
 
 _CONFIGS = {WEIGHTS: CONFIG, "sae.safetensors": CONFIG, "ae.pt": RUN}
 _BESIDE = (CONFIG, SCALER, RUNNER, "activation_whitening.safetensors")
+SAE_FILES = (*_CONFIGS, *_BESIDE)
 
 
 def _registry() -> dict[str, Any]:
