@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from benchmarks.contest import Contest
-from hipace_utils.builtin import chosen_templates, wordnet_families
+from hipace_utils.builtin import inputs, wordnet_families
 from hipace_utils.families.family import vocabulary
 from hipace_utils.model.info import Site, paper_model
 from hipace_utils.model.loading import load_model
@@ -20,7 +20,7 @@ def contest() -> Contest:
     model = load_model(paper_model(), settings.runtime)
     site = Site(model.info, model.info.hook(LAYER))
     words = vocabulary([f for f in wordnet_families(model.info) if f.split == "discovery"])
-    templates = chosen_templates(settings)
+    templates = inputs(settings).templates
 
     def ours() -> np.ndarray:
         return word_activations(model, words, templates, [site], settings.batch_size)[0]

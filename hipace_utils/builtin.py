@@ -1,19 +1,40 @@
 """The families and templates that a run's settings name."""
 
-from dataclasses import asdict
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from hipace_utils import lock
 from hipace_utils.cache import cached
-from hipace_utils.families.family import Family, Omission, vocabulary
+from hipace_utils.families.family import Family, Omission, nested, vocabulary
 from hipace_utils.families.files import read_families, read_templates
 from hipace_utils.families.wordnet import Selection, select
 from hipace_utils.model.info import ModelInfo, paper_model
 from hipace_utils.model.tokenizer import load_tokenizer
 from hipace_utils.settings import Settings
 
+CONCEPTS, WORDNET, FIRST_LETTER = BUILT_IN = ("concepts", "wordnet", "first-letter")
 _QUICK_FAMILIES = 20
+_QUICK_BACKGROUND = 4  # one word in so many
+
+
+@cache
+def concept_file() -> dict[str, Any]:
+    return json.loads((Path(__file__).parent / "families" / "concepts.json").read_bytes())
+
+
+def concept_families() -> list[Family]:
+    halves = ("development", "confirmation")
+    return [family for half in halves for family in nested(concept_file()[half], half)]
+
+
+def background(settings: Settings) -> Family:
+    """Ordinary words, against which any family is told apart."""
+    words = concept_file()["background"][:: _QUICK_BACKGROUND if settings.quick else 1]
+    return Family(words[0], tuple(words), "background")
 
 
 @cached(version=[1, lock.section("selection")])
@@ -43,21 +64,38 @@ def wordnet_families(model: ModelInfo, pos: str = "n") -> list[Family]:
     ]
 
 
-def chosen_families(model: ModelInfo, settings: Settings) -> list[Family]:
-    """A user's file, or the paper's nouns. A quick run keeps the first few of each split."""
-    if settings.families not in (None, "wordnet"):
-        return read_families(Path(settings.families))[0]
-    families = wordnet_families(model)
-    return [
-        family
-        for split in dict.fromkeys(family.split for family in families)
-        for family in [f for f in families if f.split == split][
-            : _QUICK_FAMILIES if settings.quick else None
-        ]
-    ]
+@dataclass(frozen=True)
+class Inputs:
+    """`families` are a user's own, or the name of a built-in set, which may need the tokenizer."""
+
+    families: Sequence[Family] | str
+    templates: Sequence[str]
+    omitted: Sequence[Omission]
+
+    def families_for(self, model: ModelInfo, settings: Settings) -> Sequence[Family]:
+        """A quick run keeps the first few of each built-in split, and no confirmation concepts."""
+        if not isinstance(self.families, str):
+            return self.families
+        found = concept_families() if self.families == CONCEPTS else wordnet_families(model)
+        if not settings.quick:
+            return found
+        splits = ("development", "discovery", "holdout")
+        by_split = ([family for family in found if family.split == split] for split in splits)
+        return [family for some in by_split for family in some[:_QUICK_FAMILIES]]
 
 
-def chosen_templates(settings: Settings) -> list[str]:
-    if settings.templates:
-        return read_templates(settings.templates)[0]
-    return list(lock.section("noun_templates"))
+def inputs(
+    settings: Settings,
+    families: Mapping[str, Any] | None = None,
+    templates: Sequence[str] | None = None,
+    default: str = WORDNET,
+) -> Inputs:
+    """Read and check users' files, or their dicts and lists, before any long work."""
+    named = settings.families or default
+    found: Sequence[Family] | str = named
+    omitted: list[Omission] = []
+    if families is not None or named not in BUILT_IN:
+        found, omitted = read_families(Path(named) if families is None else families)
+    own = settings.templates if templates is None else templates
+    lines, unused = (lock.section("noun_templates"), []) if own is None else read_templates(own)
+    return Inputs(found, lines, omitted + unused)

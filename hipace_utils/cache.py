@@ -133,6 +133,8 @@ def cached(function: Any = None, *, version: object = None, each: bool = False) 
     With a `version`, the key holds that in place of the code. This is for costly steps, which
     should outlive an upgrade: change it whenever their output changes.
 
+    Nothing is stored for an argument that is `transient`, such as a checkpoint in memory.
+
     With `each`, the first argument lists items that share work, such as one pass of the model. The
     function gets those that are missing and yields a result for each, which is stored at once.
     """
@@ -145,6 +147,8 @@ def cached(function: Any = None, *, version: object = None, each: bool = False) 
         call = inspect.signature(function).bind(*args, **kwargs)
         call.apply_defaults()
         inputs = list(call.arguments.values())
+        if any(getattr(value, "transient", False) for value in inputs):
+            return function(*args, **kwargs)
         items = list(inputs.pop(0)) if each else [None]
         code = [package_digest(), code_of(function)] if version is None else version
         shared = digest([code, inputs], sort_keys=False)

@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from hipace_utils.builtin import chosen_families, chosen_templates
+from hipace_utils import builtin
 from hipace_utils.cache import cached
-from hipace_utils.families.family import Family, Layout, vocabulary
+from hipace_utils.families.family import Family, Layout, Omission, vocabulary
 from hipace_utils.lock import locked_estimator
 from hipace_utils.metrics import gap
+from hipace_utils.metrics.absorption import Words, judge
+from hipace_utils.metrics.absorption_tables import Absorption, tabulate
 from hipace_utils.metrics.latents import word_means
 from hipace_utils.metrics.nulls import NoNullError, SiblingNulls, null_statistics, shuffled
 from hipace_utils.model.corpus import Corpus, Sample, samples
@@ -73,6 +75,7 @@ class Experiment:
     templates: Sequence[str]
     settings: Settings
     words: Sequence[str] = ()
+    omitted: Sequence[Omission] = ()
 
     def __post_init__(self) -> None:
         if not set(needed := vocabulary(self.families)) <= set(self.words):
@@ -83,18 +86,21 @@ class Experiment:
         cls,
         dictionaries: Sequence[Dictionary],
         settings: Settings,
-        families: Sequence[Family] | None = None,
-        templates: Sequence[str] | None = None,
+        inputs: builtin.Inputs | None = None,
     ) -> "list[Experiment]":
         """One for each of a model's dictionaries, with their words read in one pass.
 
-        Families and templates that are not given are those that the settings name.
+        Without `inputs`, the families and templates are those that the settings name.
         """
         sites = [dictionary.site for dictionary in dictionaries]
-        families = families or chosen_families(sites[0].model, settings)
-        templates = templates or chosen_templates(settings)
+        inputs = inputs or builtin.inputs(settings)
+        families, templates = inputs.families_for(sites[0].model, settings), inputs.templates
         _words(sites, vocabulary(families), templates, settings.runtime)
-        return [cls(dictionary, families, templates, settings) for dictionary in dictionaries]
+        return [cls(d, families, templates, settings, omitted=inputs.omitted) for d in dictionaries]
+
+    @property
+    def transient(self) -> bool:
+        return self.dictionary.transient
 
     @cached_property
     def key(self) -> list[Any]:
@@ -159,6 +165,18 @@ class Experiment:
     def word_codes(self) -> sparse.csr_array:
         """[word, latent], averaged over the templates."""
         return word_means(self.codes(), len(self.words))
+
+    @cached_property
+    def background(self) -> "Experiment":
+        """The same on ordinary words."""
+        families = [builtin.background(self.settings)]
+        return Experiment(self.dictionary, families, self.templates, self.settings)
+
+    def absorption(self) -> Absorption:
+        words, others = (Words(r.words, r.activations, r.codes()) for r in (self, self.background))
+        atoms, density, seed = self.dictionary.atoms, self.health().density, self.settings.seed
+        judged = judge(self.families, words, others, atoms, density, seed)
+        return tabulate(self.families, judged, seed)
 
     @cached
     def gaps(self) -> pd.DataFrame:
