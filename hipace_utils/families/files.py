@@ -29,7 +29,7 @@ def _tidy(text: str) -> str:
 
 def _checked(text: str, longest: int, where: str) -> str:
     if "\n" in text.strip():
-        raise HipaceError(f"{where}: {text[:40]!r} runs over lines. Close its quotes.")
+        raise HipaceError(f"{where}: {text[:40]!r} runs over lines. Close its quotes, or join them.")
     if len(text := _tidy(text)) > longest:
         raise HipaceError(f"{where}: {text[:40]!r}... is over the limit of {longest} characters.")
     if any(unicodedata.category(c) in ("Cc", "Cs") for c in text):
