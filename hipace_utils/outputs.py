@@ -31,7 +31,7 @@ _UNSURE = "unsure:"
 _RELEASED = {
     "*.json": rb'\{\n "format": 1,\n "(verdict|parameters)": |\[\n \{\n  "case": ',
     "*.ipynb": rb'.*"# Parameters\\n",[^\]]*"results_dir = ',
-    "report.html": rb'<!doctype html>\n<html lang="en">.*<title>Audit of .*vegaEmbed',
+    "report.html": rb'<!doctype html>\n<html lang="en">.*<title>Audit of .*hipace-chart',
     "comparison.html": rb'<!doctype html>\n<html lang="en">.*<h2>Every cell</h2>',
     "families.csv": rb"(cell,)?family,split,size,alpha,lambda_c,",
     "table.csv": rb"cell,(error\n|(error,)?model,hook,architecture,width,budget,seed,verdict,)",

@@ -13,7 +13,7 @@ from hipace_utils.cli.build import was_executed
 from hipace_utils.cli.main import reported
 from hipace_utils.cli.run import execute
 from hipace_utils.errors import HipaceError, unknown
-from hipace_utils.outputs import Content, Outputs, files_in
+from hipace_utils.outputs import Content, Outputs, expanded, files_in
 from hipace_utils.report import site
 from hipace_utils.report.results import load_all, read_results
 from hipace_utils.report.verification import SEEDS_FILE, gather, read_seeds
@@ -53,7 +53,7 @@ def publish(build: Path) -> None:
     files: dict[str, Content] = {
         name: built.folder / name for name in names if built.intact([name])
     }
-    files[site.SAMPLE] = site.without_script((built.folder / site.SAMPLE).read_text("utf-8"))
+    files[site.SAMPLE] = built.folder / site.SAMPLE
     files["headline.png"] = site.picture(build / "executed" / "rq2.ipynb", "rq2-headline")
     pages = (build / "executed" / f"{chapter}.ipynb" for chapter in sources.CHAPTERS)
     notebooks = {page.name: nbformat.writes(site.cleaned(page)) + "\n" for page in pages}
@@ -113,4 +113,4 @@ def studies(build: Path, *names: str) -> None:
 if __name__ == "__main__":
     task, build, *names = sys.argv[1:]
     tasks: dict[str, Callable[..., None]] = {f.__name__: f for f in (publish, seeds, studies)}
-    sys.exit(reported(lambda: tasks[task](Path(build), *names)))
+    sys.exit(reported(lambda: tasks[task](expanded(build), *names)))

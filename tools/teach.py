@@ -14,7 +14,7 @@ def copy_lesson(folder: Path) -> None:
         if out.intact([source.name]) or not (out.folder / source.name).exists():
             out.write(source.name, source)
         else:
-            print(f"Keeping your {folder / source.name}")
+            print(f"Keeping your {folder / source.name}. Rename it to get a fresh copy.")
 
 
 if __name__ == "__main__":

@@ -92,15 +92,16 @@ def run_cell(cell: Cell, folder: Path) -> str | None:
 
 
 def _locally(cells: Mapping[Path, Cell]) -> Iterator[Outcome]:
+    """One pass of a model serves several cells. One that fails in it says why in its own turn."""
     together = defaultdict(list)
     for cell in cells.values():
-        if recipe := cell.recipe:
-            group = cell.settings.model, cell.settings.train_corpus, recipe.tokens
-            together[group].append((cell.settings, recipe))
-    for jobs in together.values():
-        # One pass of the model serves the group. A cell that fails here says why in its own turn.
+        with suppress(HipaceError):
+            if cell.recipe:
+                site, text = _site(cell.settings), cell.settings.train_corpus
+                together[site.model, text, cell.recipe.tokens].append((cell, (site, cell.recipe)))
+    for group in together.values():
         with suppress(Exception):
-            trained_dictionaries([(_site(s), recipe) for s, recipe in jobs], jobs[0][0])
+            trained_dictionaries([job for _, job in group], group[0][0].settings)
     for folder, cell in cells.items():
         yield folder, run_cell(cell, folder)
 
@@ -137,7 +138,8 @@ def run_sweep(path: Path, out: Path, scheduler: str | None, options: Mapping[str
     grid, listed = read_grid(path, options)
     read = [path, *(value for cell in listed for _, value in cell.settings)]
     outputs = Outputs(out, SWEEP_FILES, set(read))
-    builtin.inputs(listed[0].settings)  # a faulty families file would fail every cell
+    builtin.inputs(listed[0].settings)  # a fault in these would fail every cell
+    Corpus(listed[0].settings.corpus)
     cells = {outputs.folder.absolute() / "cells" / cell.id: cell for cell in listed}
     waiting = {folder: cell for folder, cell in cells.items() if not _is_finished(cell, folder)}
     announce(f"{len(cells)} cells, of which {len(cells) - len(waiting)} are finished already")

@@ -17,7 +17,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from hipace_utils import sources
+from hipace_utils import builtin, sources
 from hipace_utils.errors import HipaceError
 from hipace_utils.model.info import model_info
 from hipace_utils.outputs import Outputs, expanded
@@ -63,6 +63,7 @@ def checked_parameters(
     settings = validated(Settings, {**given, **options})
     if settings.layer is not None and (settings.model or settings.dictionary == "local"):
         model_info(settings.model).hook(settings.layer)
+    builtin.inputs(settings)
     values = settings.model_dump(mode="json", exclude_unset=True)
     return values | {name: text and _typed(text) for name, text in own.items()}
 
