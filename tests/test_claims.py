@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 
 from hipace_utils import Chapter, HipaceError, sources
 from hipace_utils.report import CLAIMS, Control, literal
-from hipace_utils.report.embedding import TEMPLATES
+from hipace_utils.report.display import TEMPLATES
 from hipace_utils.report.results import Result, read_results
 from hipace_utils.report.site import cleaned
 from hipace_utils.report.sphinx_extension import block
@@ -136,12 +136,11 @@ def test_the_front_page_follows_the_results(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
-def test_charts_are_shown_and_embedded_under_an_address_space_limit():
+def test_charts_are_shown_under_an_address_space_limit():
     script = """
 import resource
 resource.setrlimit(resource.RLIMIT_AS, (6 * 2**30, 6 * 2**30))
-from hipace_utils.report import charts, embedding, show
+from hipace_utils.report import charts, show
 show(charts.rule_at(y=0.123), "limited", "A caption.", "A line.")
-assert "vegaEmbed" in embedding.chart_script()
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

@@ -13,15 +13,5 @@ from hipace_utils.report.display import (
 )
 from hipace_utils.report.results import Control
 
-__all__ = [
-    "CLAIMS",
-    "ESTIMATOR_NAMES",
-    "Control",
-    "charts",
-    "listed",
-    "literal",
-    "say",
-    "show",
-    "show_table",
-    "signed",
-]
+__all__ = ["CLAIMS", "ESTIMATOR_NAMES", "Control", "charts"]
+__all__ += ["listed", "literal", "say", "show", "show_table", "signed"]

@@ -11,8 +11,7 @@ from IPython.display import HTML, Markdown, display
 
 from hipace_utils.outputs import Outputs, as_csv
 from hipace_utils.report.claims import CLAIMS
-from hipace_utils.report.display import say
-from hipace_utils.report.embedding import TEMPLATES
+from hipace_utils.report.display import TEMPLATES, say
 from hipace_utils.report.results import Control, Result, Results
 from hipace_utils.settings import PAPER_LAYERS, Settings, refuse_unknown, validated
 from hipace_utils.stats import Estimate

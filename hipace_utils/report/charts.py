@@ -9,7 +9,6 @@ import pandas as pd
 
 COVARIANCE, TOKENS, WORDS = "covariance atoms", "token atoms", "word atoms"
 
-
 PARENT = "#D55E00"
 CHILD = "#0072B2"
 MIXED = "#009E73"
@@ -72,13 +71,7 @@ def specification(chart: alt.TopLevelMixin, name: str, description: str) -> dict
     return {**spec, "config": CONFIG, "description": description, "usermeta": {"name": name}}
 
 
-SOURCES = {
-    "SAE": SAE,
-    COVARIANCE: CONTROL,
-    TOKENS: SECOND_CONTROL,
-    WORDS: MIXED,
-    "paper": PAPER,
-}
+SOURCES = {"SAE": SAE, COVARIANCE: CONTROL, TOKENS: SECOND_CONTROL, WORDS: MIXED, "paper": PAPER}
 _SHAPES = {
     "SAE": "circle",
     COVARIANCE: "square",
@@ -115,19 +108,6 @@ def gap_scatter(table: pd.DataFrame) -> alt.Chart:
     )
 
 
-def family_cosines(table: pd.DataFrame) -> alt.LayerChart:
-    """Bars of `cosine` for each `direction`, whose `kind` is parent or child residual."""
-    bars = alt.Chart(table.round(3)).encode(
-        x=alt.X("cosine:Q", title="cosine with the nearest atom").scale(domain=[0, 1]),
-        y=alt.Y("direction:N", sort=None, title=None),
-        tooltip=["direction", "cosine", "atom"],
-    )
-    palette = {"parent": PARENT, "child residual": CHILD}
-    return alt.layer(bars.mark_bar().encode(color=colours("kind", palette))).properties(
-        height=24 * len(table)
-    )
-
-
 def interval_plot(
     table: pd.DataFrame,
     title: str,
@@ -155,27 +135,6 @@ def interval_plot(
     spans = base.mark_rule(strokeWidth=2).encode(x=alt.X("low:Q", title=title), x2="high:Q")
     height = table["row"].nunique() * (14 + 12 * len(palette))
     return alt.layer(rule_at(x=guide), spans, points).properties(height=height)
-
-
-def trend(
-    table: pd.DataFrame, x_title: str, y_title: str, palette: dict[str, str] | None = None
-) -> alt.LayerChart:
-    """A line with a band for each `source`: `value`, `low` and `high` against a doubling `row`."""
-    present = set(table["source"])
-    palette = {name: colour for name, colour in (palette or SOURCES).items() if name in present}
-    steps = sorted(int(step) for step in table["row"].unique())
-    base = alt.Chart(table.round(3)).encode(
-        x=alt.X("row:Q", title=x_title)
-        .scale(type="log", nice=False, padding=10)
-        .axis(values=steps),
-        color=colours("source", palette),
-    )
-    band = base.mark_area(opacity=0.15).encode(y=alt.Y("low:Q", title=y_title), y2="high:Q")
-    line = base.mark_line(point=True).encode(
-        y=alt.Y("value:Q", title=y_title).scale(zero=False),
-        tooltip=["source", "value", "low", "high"],
-    )
-    return alt.layer(band, line)
 
 
 def banded_lines(

@@ -11,12 +11,21 @@ from typing import Any
 import altair
 import pandas as pd
 from IPython.display import HTML, Markdown, display
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hipace_utils.cache import cached
 from hipace_utils.report.charts import specification
+from hipace_utils.report.claims import CLAIMS
+from hipace_utils.report.results import number, span
 
 VEGA_LITE = "application/vnd.vegalite.v5+json"
 ESTIMATOR_NAMES = {"mean": "family mean", "pc1": "PC1", "word": "parent word"}
+
+TEMPLATES = Environment(
+    loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+)
+TEMPLATES.filters.update(number=number, span=span)
+TEMPLATES.globals.update(CLAIMS=CLAIMS)
 
 
 def say(text: str) -> None:

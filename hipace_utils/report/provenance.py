@@ -14,16 +14,8 @@ from hipace_utils.saes.health import health
 from hipace_utils.saes.locating import NAMED
 from hipace_utils.settings import Settings
 
-_LOCKED = (
-    "estimator",
-    "hook",
-    "families",
-    "templates",
-    "corpus",
-    "train_corpus",
-    "dictionary_seed",
-    "dtype",
-)
+_LOCKED = {"estimator", "hook", "prepend_bos", "families", "templates", "corpus", "dtype"}
+_TRAINING = {"train_corpus", "dictionary_seed"}
 
 
 def provenance(dictionaries: Sequence[Dictionary]) -> dict[str, Any]:
@@ -39,7 +31,7 @@ def provenance(dictionaries: Sequence[Dictionary]) -> dict[str, Any]:
 
 def departures(settings: Settings, dictionary: Dictionary) -> list[str]:
     """The settings that differ from the lock, which makes a holdout score exploratory."""
-    changed = [name for name in _LOCKED if getattr(settings, name) != getattr(Settings(), name)]
+    changed = [*settings.model_dump(include=_LOCKED | _TRAINING, exclude_defaults=True)]
     changed += ["model"] * (dictionary.site.model != paper_model())
     changed += ["dictionary"] * (settings.dictionary not in NAMED)
     return changed + ["preset"] * settings.quick

@@ -14,10 +14,8 @@ from nbstripout import strip_output
 from hipace_utils import sources
 from hipace_utils.errors import HipaceError
 from hipace_utils.report.display import VEGA_LITE
-from hipace_utils.report.embedding import chart_script
 
 SAMPLE = "audit-report/report.html"
-_SCRIPT = "/* The site's build puts the charts' script here. */"
 _VOLATILE = [
     "metadata.papermill",
     "metadata.widgets",
@@ -65,11 +63,6 @@ def picture(path: Path, name: str) -> bytes:
     return base64.b64decode(figure(path, name)["image/png"])
 
 
-def without_script(report: str) -> str:
-    """The sample report as it is committed, without a second copy of Vega."""
-    return report.replace(chart_script(), _SCRIPT)
-
-
 def run_jupyter_book(source: Path, builder: str = "html") -> Path:
     """Build with warnings as errors, and return the folder that holds the pages."""
     launch = "from jupyter_book.cli.main import main; main()"
@@ -99,5 +92,4 @@ def build_site(build: Path) -> None:
         nbformat.write(notebook, source / f"{chapter}.ipynb")
     run_jupyter_book(source).rename(build / "html")
     if (sample := build / "results" / SAMPLE).exists():
-        report = sample.read_text(encoding="utf-8").replace(_SCRIPT, chart_script())
-        (build / "html" / "sample-report.html").write_text(report, encoding="utf-8")
+        shutil.copy(sample, build / "html" / "sample-report.html")

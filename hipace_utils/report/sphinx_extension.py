@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from html import escape
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,23 @@ from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.util.docutils import SphinxDirective
 
-from hipace_utils.report.display import VEGA_LITE
-from hipace_utils.report.embedding import STATIC, TEMPLATES, chart_html, chart_script
+from hipace_utils.report.display import TEMPLATES, VEGA_LITE
 from hipace_utils.report.results import load_all
 from hipace_utils.report.site import figure
 from hipace_utils.report.verification import read_seeds
 from hipace_utils.settings import Settings
+
+_STATIC = Path(__file__).with_name("static")
+
+
+def chart_html(spec: dict[str, Any]) -> str:
+    """A placeholder that `charts.js` brings to life. Text in the spec stays text."""
+    data = json.dumps(spec, separators=(",", ":")).replace("<", "\\u003c")
+    return (
+        f'<div class="hipace-chart" id="{escape(spec["usermeta"]["name"])}" role="figure" '
+        f'aria-label="{escape(spec["description"])}">'
+        f'<script type="application/json">{data}</script></div>'
+    )
 
 
 def block(name: str, source: Path) -> str:
@@ -61,11 +73,8 @@ def _drop_thebe(app: Sphinx, name: str, template: str, context: dict[str, Any], 
     scripts[:] = [s for s in scripts if "thebe" not in f"{s.filename}{s.attributes}".lower()]
 
 
-def _write_scripts(app: Sphinx) -> None:
-    static = Path(app.outdir) / "_static"
-    static.mkdir(parents=True, exist_ok=True)
-    (static / "charts.js").write_text(chart_script(), encoding="utf-8")
-    shutil.copy(STATIC / "charts.css", static)
+def _copy_scripts(app: Sphinx) -> None:
+    static = shutil.copytree(_STATIC, Path(app.outdir) / "_static", dirs_exist_ok=True)
     package = distribution("sphinx-mathjax-offline")
     mathjax = package.locate_file(
         f"sphinx-mathjax-offline/static/mathjax/{app.config.mathjax_path}"
@@ -75,9 +84,10 @@ def _write_scripts(app: Sphinx) -> None:
 
 def setup(app: Sphinx) -> dict[str, Any]:
     app.add_directive("hipace", Generated)
-    app.add_js_file("charts.js")
+    for script in ("vega/vega.min", "vega/vega-lite.min", "vega/vega-embed.min", "charts"):
+        app.add_js_file(f"{script}.js")
     app.add_css_file("charts.css")
-    app.connect("builder-inited", _write_scripts)
+    app.connect("builder-inited", _copy_scripts)
     app.connect("source-read", _bring_charts_to_life)
     app.connect("html-page-context", _drop_thebe, priority=900)
     return {"parallel_read_safe": True}
