@@ -32,7 +32,8 @@ def _parameters(namespace: Mapping[str, Any]) -> dict[str, Any]:
 
     Other variables may share a setting's name. Outside Jupyter there are no cells, and all count.
     """
-    declared, injected = [], []
+    declared: list[str] = []
+    injected: list[str] = []
     for cell in namespace.get("In", []):
         names = re.findall(r"(?m)^(\w+)\s*=", cell)
         if declared and cell.startswith("# Parameters\n"):  # the cell that papermill adds
@@ -79,7 +80,7 @@ class Chapter:
         """
         from hipace_utils.experiment import Experiment
         from hipace_utils.report.provenance import declare, provenance
-        from hipace_utils.saes.locating import checked_dictionaries
+        from hipace_utils.saes.loading import checked_dictionaries
 
         found = checked_dictionaries(self.settings, layers, kind)
         dictionaries = list(found.values())
