@@ -1,5 +1,9 @@
+"""Whole audits of real SAEs. The score itself is tested against planted truth elsewhere."""
+
 import csv
 import json
+import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,12 +12,13 @@ import sae_lens
 import torch
 from sae_lens.saes.sae import SAEMetadata
 
-import hipace_utils
-from hipace_utils.errors import HipaceError
-from hipace_utils.model.info import Site, model_info
+from hipace_utils import HipaceError, audit, compare
 from hipace_utils.model.corpus import samples
+from hipace_utils.model.info import Site, model_info
 
 HOSTILE = ['</script><script>alert("x")</script>', "=HYPERLINK(A1)", "<img src=x onerror=alert(1)>"]
+MONTHS = ["January", "February", "March", "April", "June", "July", "August", "October", "December"]
+HOOK = "blocks.6.hook_resid_post"
 
 
 @pytest.fixture(scope="module")
@@ -23,79 +28,176 @@ def sae_folder(quick_saes, tmp_path_factory):
     return folder
 
 
-def test_the_command_writes_the_three_files_and_python_gives_the_same_table(
-    hipace, sae_folder, tmp_path
-):
-    status, said, _ = hipace(
-        "audit", sae_folder, "--out", tmp_path, "--preset", "quick", "--draws", 50
+class Planted(torch.nn.Module):
+    """Latent 0 is the months', except on June, where latent 1 takes over. Latent 2 is dense."""
+
+    def __init__(self, run):
+        super().__init__()
+        x = torch.tensor(run.activations[0, [run.words.index(month) for month in MONTHS]])
+        centre = torch.tensor(run.sample.activations.mean(0))
+        direction = torch.nn.functional.normalize(x.mean(0) - centre, dim=0)
+        self.months, self.strength = x, 10 * x.norm(dim=1).mean()
+        self.W_dec = torch.nn.Parameter(direction.repeat(3, 1))
+
+    def encode(self, x):
+        months = torch.cdist(x, self.months) < 0.5
+        june = months[:, MONTHS.index("June")]
+        fires = torch.stack([months.any(1) & ~june, june, torch.ones_like(june)], dim=1)
+        return fires * self.strength
+
+    def decode(self, codes):
+        return codes @ self.W_dec
+
+
+@pytest.fixture(scope="module")
+def months():
+    return {"families": {"month": MONTHS}, "templates": ["It happened in {}"], "preset": "quick"}
+
+
+@pytest.fixture
+def planted(sae_folder, months):
+    return Planted(audit(sae_folder, **months).experiment)
+
+
+def test_the_command_writes_format_2_and_python_gives_the_same(hipace, sae_folder, tmp_path):
+    out = tmp_path / "command"
+    status, said, _ = hipace("audit", sae_folder, "--out", out, "--preset", "quick", "--draws", 20)
+    summary = json.loads((out / "summary.json").read_text(), parse_constant=pytest.fail)
+    families, words = pd.read_csv(out / "families.csv"), pd.read_csv(out / "words.csv")
+    measures = summary["measures"]
+    assert status == 0 and summary["format"] == 2 and said.startswith(summary["verdict"])
+    assert "quick run" in summary["verdict"]
+    assert f"{measures['absorption_low']:.3f} to {measures['absorption_high']:.3f}" in said
+    assert {"status", "latent", "alpha", "lambda_c", "gap", "consensus"} <= set(families)
+    assert {"token_statistic", "covariance_difference_high", "fvu"} <= set(measures)
+    assert measures["absorption"] == pytest.approx(families["absorption"].mean(), abs=1e-5)
+    assert words["prompts"].equals(words["carried"] + words["absorbed"] + words["missed"])
+    assert summary["provenance"]["families"] == "concepts"
+    assert all(
+        t in (out / "report.html").read_text() for t in summary["provenance"]["templates"][:1]
     )
-    summary = json.loads((tmp_path / "summary.json").read_text())
-    table = pd.read_csv(tmp_path / "families.csv")
-    assert status == 0 and said.startswith(summary["verdict"])
-    assert summary["verdict"] in (tmp_path / "report.html").read_text()
-    assert {"family", "size", "alpha", "lambda_c", "parent_cos", "child_cos", "gap"} <= set(table)
-    assert {"auc", "word_auc", "token_statistic", "recomputed_p"} <= set(summary["measures"])
 
-    in_memory = hipace_utils.audit(
-        sae_lens.SAE.load_from_disk(sae_folder), preset="quick", draws=50
-    )
-    assert in_memory.families["gap"].to_numpy() == pytest.approx(table["gap"], abs=1e-5)
-    assert in_memory.measures == pytest.approx(summary["measures"])
-    assert set(in_memory.charts) == {"auc", "statistic", "nulls", "gap"}
+    sae = sae_lens.SAE.load_from_disk(sae_folder)
+    in_memory = audit(sae, tmp_path / "python", preset="quick", draws=20)
+    assert in_memory.measures == pytest.approx(measures)
+    assert in_memory.families["gap"].to_numpy() == pytest.approx(families["gap"], abs=1e-5)
+    assert {"absorption", "statistic", "gap"} <= set(in_memory.charts)
+    assert all(chart.to_dict() for chart in in_memory.charts.values())
+    both = compare([out, tmp_path / "python"], tmp_path / "both")
+    assert both.verdict.startswith("No reliable difference") and not both.mismatches
+    assert both.differences["difference"].abs().max() < 1e-5
 
 
-def test_a_few_own_families_get_their_table_and_users_text_stays_text(sae_folder, tmp_path):
+def test_the_page_puts_a_planted_absorber_beside_its_word(planted, months, tmp_path):
+    with pytest.raises(HipaceError, match="FVU"):
+        audit(planted, hook=HOOK, **months)
+    report = audit(planted, tmp_path, name="Planted", hook=HOOK, allow_unfit=True, **months)
+    page = (tmp_path / "report.html").read_text()
+    assert report.words.set_index("word")["absorber"].dropna().to_dict() == {"June": 1}
+    assert "an unfit SAE" in report.verdict and "absorption is 0.111" in report.verdict
+    assert "the one family" in report.verdict and "<h1>Audit of Planted</h1>" in page
+    assert re.search(r"<th>June</th>((?!</tr>).)*#1</b>", page, re.DOTALL)
+    assert "absorbs June" in page and "It happened in {}" in page and "neuronpedia" not in page
+
+
+def test_an_sae_without_latents_gets_no_score_rather_than_the_best(planted, months, tmp_path):
+    planted.strength = torch.tensor(0.0)
+    report = audit(planted, tmp_path, hook=HOOK, allow_unfit=True, **months)
+    assert report.measures["absorption"] is None and report.measures["miss_rate"] == 1
+    assert "no latent for the one family" in report.verdict and "100.0% of" in report.verdict
+
+
+def test_words_that_are_no_family_say_nothing_of_the_sae(sae_folder, tmp_path):
+    jumble = {"jumble": ["table", "anger", "river", "seven", "doctor", "tax"]}
+    report = audit(sae_folder, tmp_path, families=jumble, preset="quick")
+    assert "the model does not represent this family" in report.verdict
+
+
+def test_the_papers_statistic_waits_until_read_and_ignores_later_training(sae_folder, capsys):
+    sae = sae_lens.SAE.load_from_disk(sae_folder)
+    options = {"preset": "quick", "families": "wordnet", "draws": 20}
+    with torch.no_grad():
+        report = audit(sae, **options)
+        assert report.measures["miss_rate"] == report.score["miss_rate"]
+        assert report.verdict and "evidence" not in vars(report)
+        for weights in sae.parameters():
+            weights.normal_()
+    expected = audit(sae_folder, **options)
+    for copy in (
+        json.loads(json.dumps(report.measures)),
+        pickle.loads(pickle.dumps(report.measures)),
+    ):
+        assert copy == pytest.approx(dict(expected.measures)) and "recomputed_p" in copy
+    pd.testing.assert_frame_equal(report.families, expected.families)
+
+
+def test_users_text_stays_text_and_what_is_special_is_marked(sae_folder, tmp_path):
+    sae = sae_lens.SAE.load_from_disk(sae_folder)
+    sae.cfg.metadata.neuronpedia_id = "pythia/6-res"
     mine = {
-        HOSTILE[0]: [*HOSTILE[1:], "null"],
-        HOSTILE[1]: ["New York", "São Paulo", "007", "NA"],
+        HOSTILE[0]: [*MONTHS, HOSTILE[2], "mid-September"],
+        HOSTILE[1]: MONTHS[:6],
+        "odd": ["New York", "São Paulo", "007", "NA"],
         "lone": ["x"],
     }
     (tmp_path / "mine.json").write_text(json.dumps(mine))
-    result = hipace_utils.audit(
-        sae_folder, tmp_path / "out", families=tmp_path / "mine.json", preset="quick"
-    )
+    report = audit(sae, tmp_path / "out", families=tmp_path / "mine.json", preset="quick")
     page = (tmp_path / "out" / "report.html").read_text()
-    assert result.verdict == "Too few families to test."
-    assert "needs 10 families" in page and "a family needs at least 2 children" in page
+    assert "needs 10 families" in page and "a family needs at least 2 children" in str(report)
     assert HOSTILE[0] not in page and HOSTILE[2] not in page and "&lt;img src=x" in page
+    assert "read at <q>September</q>" in page and "also in =HYPERLINK" in page
+    assert "Shares its latent with =HYPERLINK" in page and "<mark>" in page
+    assert f'"https://neuronpedia.org/pythia/6-res/{report.families["latent"][0]}"' in page
     with (tmp_path / "out" / "families.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert [row["family"] for row in rows] == [HOSTILE[0], f"'{HOSTILE[1]}"]
-    assert rows[1]["children"] == "New York, São Paulo, 007, NA"
+    assert [row["family"] for row in rows] == [HOSTILE[0], f"'{HOSTILE[1]}", "odd"]
+    assert rows[2]["children"] == "New York, São Paulo, 007, NA"
 
 
-def test_the_users_own_families_file_is_never_overwritten(sae_folder, tmp_path):
-    (tmp_path / "families.csv").write_text("parent,child\nfruit,apple\nfruit,pear\n")
-    with pytest.raises(HipaceError, match="would overwrite your families file"):
-        hipace_utils.audit(sae_folder, tmp_path, families=tmp_path / "families.csv")
+@pytest.mark.parametrize("name", ["families.csv", "words.csv", "summary.json", "report.html"])
+def test_a_users_file_in_the_folder_is_refused_before_the_sae_is_opened(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(HipaceError, match="not written by HiPACE"):
+        audit("no-such-sae", tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"families": {"fruit": "apple"}}, "list of words"),
+        ({"families": {}}, "no family"),
+        ({"templates": ["no gap"]}, "no template"),
+        ({"corpus": "missing.txt"}, "missing.txt"),
+        ({"familes": {}}, "Did you mean 'families'"),
+    ],
+)
+def test_faulty_inputs_are_refused_before_the_sae_is_opened(options, cause):
+    with pytest.raises(HipaceError, match=cause):
+        audit("no-such-sae", **options)
 
 
 @pytest.mark.parametrize(("model", "d_model"), [("EleutherAI/pythia-70m", 512), ("gpt2", 768)])
-def test_other_models_are_audited(model, d_model, tmp_path):
-    mine = {
-        "fruit": ["apple", "pear", "passion fruit", "plum"],
-        "city": ["Paris", "Rome", "Oslo", "Lima"],
-    }
-    (tmp_path / "mine.json").write_text(json.dumps(mine))
-    result = hipace_utils.audit(
-        "local", model=model, layer=1, preset="quick", families=tmp_path / "mine.json"
-    )
-    assert result.dictionary.atoms.shape == (512, d_model)
-    assert result.health.fvu < 0.7
-    assert result.families["auc"].min() > 0.5
+def test_other_models_are_audited(model, d_model, months):
+    report = audit("local", model=model, layer=1, **months)
+    assert report.dictionary.atoms.shape == (512, d_model)
+    assert report.health.fvu < 0.7 and report.score["represented"] == 1
 
 
-def test_a_jumprelu_sae_on_gemma_gets_bos_and_wordnet_families_for_its_tokenizer(tiny_gemma, quick):
+def test_a_jumprelu_sae_on_a_loaded_gemma_gets_bos_and_its_own_wordnet_families(tiny_gemma, quick):
+    from transformers import AutoModelForCausalLM
+
     site = Site(model_info(str(tiny_gemma)), "blocks.1.hook_resid_post", bos=True)
-    x = torch.tensor(samples([site], quick)[0].load())
+    x = torch.tensor(samples([site], quick)[0].activations)
     metadata = SAEMetadata(model_name=str(tiny_gemma), hook_name=site.hook, prepend_bos=True)
     sae = sae_lens.JumpReLUSAE(sae_lens.JumpReLUSAEConfig(d_in=32, d_sae=64, metadata=metadata))
     axes, threshold = torch.cat([torch.eye(32), -torch.eye(32)]), 0.5 * x.std()
     sae.W_enc.data, sae.W_dec.data, sae.b_dec.data = axes.T.contiguous(), axes, x.mean(0)
     sae.threshold.data.fill_(threshold)
-    result = hipace_utils.audit(sae, preset="quick", draws=20)
+    model = AutoModelForCausalLM.from_pretrained(tiny_gemma)
+    report = audit(sae, model=model, preset="quick", families="wordnet")
     centred = x - x.mean(0)
     lost = centred[centred.abs() <= threshold].square().sum() / centred.square().sum()
-    assert result.health.fvu == pytest.approx(float(lost), rel=1e-3)
-    assert result.dictionary.site == site
-    assert len(result.families) == 40 and np.isfinite(result.families["gap"]).all()
+    assert report.health.fvu == pytest.approx(float(lost), rel=1e-3)
+    assert report.dictionary.site.bos and report.dictionary.site.model.loaded
+    assert len(report.families) == 40 and np.isfinite(report.families["gap"]).all()

@@ -1,314 +1,258 @@
-"""`hipace audit` and `hipace_utils.audit`: evaluate any SAE."""
+"""An SAE's audit: does it absorb, and where? Assembled here for the command, sweeps and book."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from hipace_utils import cache
-from hipace_utils.auditing.page import Audit
-from hipace_utils.builtin import noun_families, noun_templates
+from hipace_utils import builtin
+from hipace_utils.auditing.page import Worded, pictures, render
 from hipace_utils.errors import HipaceError
-from hipace_utils.evaluation import family_test, statistic
-from hipace_utils.evaluation.family_test import FamilyTest
-from hipace_utils.families.family import Family, Omission
-from hipace_utils.families.files import read_families, read_templates
+from hipace_utils.experiment import Experiment, GapEvidence
+from hipace_utils.keys import digest
 from hipace_utils.metrics.consensus import consensus, shared_shares, strongest_latents
-from hipace_utils.metrics.gap import FEWEST_FAMILIES, gap_statistic, statistic_difference
-from hipace_utils.metrics.latents import SMALLEST_FAMILY, word_means
+from hipace_utils.metrics.gap import FEWEST_FAMILIES
 from hipace_utils.metrics.nulls import SiblingNulls
-from hipace_utils.model.corpus import Corpus
-from hipace_utils.model.info import Site, model_info
-from hipace_utils.progress import announce
-from hipace_utils.report.display import ESTIMATOR_NAMES, listed, signed
-from hipace_utils.saes.dictionary import Dictionary
-from hipace_utils.saes.health import Health
-from hipace_utils.saes.locating import (
-    NAMED,
-    checked,
-    control_dictionaries,
-    health,
-    named_dictionaries,
-    own_dictionary,
-)
-from hipace_utils.settings import Estimator, Settings, refuse_unknown, validated
-from hipace_utils.stats import Estimate
-from hipace_utils.steps.family_test import family_test
-from hipace_utils.steps.gaps import chosen_estimator, gap_table
-from hipace_utils.steps.latents import latent_table
-from hipace_utils.steps.nulls import sibling_nulls
-from hipace_utils.steps.words import WordVectors, word_codes, word_vectors
+from hipace_utils.model.corpus import Corpus, samples
+from hipace_utils.model.info import holding_models
+from hipace_utils.model.tokenizer import load_tokenizer
+from hipace_utils.outputs import Outputs, as_csv
+from hipace_utils.report import charts
+from hipace_utils.report.chapter import package_versions
+from hipace_utils.report.provenance import provenance
+from hipace_utils.saes.health import checked
+from hipace_utils.saes.loading import load_dictionary
+from hipace_utils.settings import Settings, refuse_unknown, validated
 
+REPORT, FAMILIES, WORDS, SUMMARY = "report.html", "families.csv", "words.csv", "summary.json"
+SAEBENCH = "saebench.json"
+FILES = (REPORT, FAMILIES, WORDS, SAEBENCH, SUMMARY)
 _NOT_OPTIONS = ("dictionary", "results_dir", "report_dir")
+_RECORDED = {"estimator", "draws", "seed", "preset", "dtype"}
 
 
-def audit_dictionary(dictionary: Dictionary, settings: Settings) -> Audit:
-    inputs = audit_inputs(settings)
-    checked(dictionary, settings)
-    families = inputs.families or noun_families(dictionary.site.model, settings)
-    (vectors,) = word_vectors([dictionary.site], families, inputs.templates, settings)
-    announce(f"Scoring {len(families):,} families")
-    return Audit(
-        dictionary=dictionary,
-        settings=settings,
-        health=health(dictionary, settings),
-        families=family_table(dictionary, vectors, families, settings),
-        test=family_test(dictionary, vectors, families, settings),
-        gap=gap_evidence(dictionary, vectors, families, settings),
-        omitted=inputs.omitted,
-    )
+class _Measures(Mapping[str, Any], dict[str, Any]):  # type: ignore[misc]
+    """A dict that holds the score, and computes the rest only when more is asked of it."""
+
+    def __init__(self, score: dict[str, Any], every: Callable[[], dict[str, Any]]) -> None:
+        dict.__init__(self, score)
+        self._score, self._every = score, every
+
+    def __getitem__(self, name: str) -> Any:
+        return (self._score if name in self._score else self._every())[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._every())
+
+    def __len__(self) -> int:
+        return len(self._every())
+
+    def __repr__(self) -> str:
+        return repr(self._every())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (self._every(),)
 
 
-def audit(sae: Any, out: str | Path | None = None, **options: Any) -> Audit:
-    """Test an SAE for family structure, and find where it absorbs.
+def _plain(measures: Mapping[str, Any]) -> dict[str, Any]:
+    """Python's own numbers, with None for those that do not exist, since JSON has no NaN."""
+    numbers = {name: np.asarray(value).item() for name, value in measures.items()}
+    return {n: v if v is not None and np.isfinite(v) else None for n, v in numbers.items()}
 
-    `sae` is a folder in SAELens or sparsify format, `RELEASE:ID`, `OWNER/REPO:FOLDER` or an SAELens
-    object. `options` are those of `hipace audit`: `model`, `hook`, `estimator`, `families`,
-    `templates`, `corpus`, `draws`, `seed`, `preset`, `device`, `dtype` and `batch_size`. With
-    `out`, the report is written to that folder.
+
+def _first_letter(run: Experiment) -> Any:
+    from hipace_utils.auditing.first_letter import first_letter
+
+    return first_letter(run.dictionary, run.settings)
+
+
+def _families_label(run: Experiment) -> str:
+    splits = {family.split for family in run.families}
+    if splits & {"development", "confirmation"}:
+        return builtin.CONCEPTS
+    if splits & {"discovery", "holdout"}:
+        return builtin.WORDNET
+    return Path(run.settings.families or "given in Python").name
+
+
+class Audit(Worded):
+    """The absorption score and health, measured at once; the paper's statistic waits until read.
+
+    `score` has the former's measures, and `measures` all of those in `summary.json`.
     """
-    refuse_unknown(options, [name for name in Settings.model_fields if name not in _NOT_OPTIONS])
-    settings = validated(
-        Settings, {n: str(v) if isinstance(v, Path) else v for n, v in options.items()}
-    )
-    folder = None if out is None else Path(out)
-    audit_inputs(settings, folder)
-    if folder and folder.exists() and not folder.is_dir():
-        raise HipaceError(f"{folder} is a file. Give a folder for the report.")
-    result = audit_dictionary(single_dictionary(sae, settings), settings)
-    if folder:
-        result.save(folder)
-    return result
 
+    kind = "audit"
 
-def main(sae: str, out: Path, **options: str) -> None:
-    result = audit(sae, out, **options)
-    print(f"{result.verdict} {result.explanation}")
-    if result.omitted:
-        first = result.omitted[0]
-        print(f"Left out: {len(result.omitted)}, such as {first.item!r}: {first.reason}.")
-    print(f"Report: {out / 'report.html'}")
+    def __init__(self, experiment: Experiment, name: str | None = None) -> None:
+        self.experiment, self.dictionary = experiment, experiment.dictionary
+        self.name, self.omitted = name or self.dictionary.name, experiment.omitted
+        self.letters = experiment.settings.families == builtin.FIRST_LETTER
+        self.health = health = experiment.health()
+        self.result: Any = _first_letter(experiment) if self.letters else experiment.absorption()
+        fit = {"fvu": health.fvu, "l0": health.l0, "dead": health.dead}
+        self.score = _plain({**self.result.measures, **fit})
+        self._correlated = not self.letters and len(experiment.families) >= FEWEST_FAMILIES
+        site, width = experiment.site, self.dictionary.width
+        if site.model.loaded and self._correlated and width > health.tokens:
+            # The controls need more text, and the caller's model may change before they are read.
+            samples([site], experiment.settings, at_least=width)
 
+    @cached_property
+    def words(self) -> pd.DataFrame:
+        """What `words.csv` holds. `token` is the one that was read, if the word has several."""
+        table: pd.DataFrame = self.result.words
+        last_piece = load_tokenizer(self.experiment.site.model).last_piece
+        return table.assign(token="" if self.letters else table["word"].map(last_piece))
 
-@dataclass(frozen=True)
-class Inputs:
-    """`families` is None where WordNet's are to be used."""
+    @cached_property
+    def ranked(self) -> pd.DataFrame:
+        """The families' scores, the worst first."""
+        return self.result.families.sort_values(["absorption", "miss_rate"], ascending=False)
 
-    families: list[Family] | None
-    templates: list[str]
-    omitted: list[Omission]
-
-
-@dataclass(frozen=True)
-class GapEvidence:
-    """The paper's statistic for the SAE and each control, their paired differences, and nulls."""
-
-    estimator: Estimator
-    statistics: dict[str, Estimate]
-    differences: dict[str, Estimate]
-    nulls: SiblingNulls | None
-
-
-def audit_inputs(settings: Settings, out: Path | None = None) -> Inputs:
-    """Read the user's files, so that a fault in one shows before any long work.
-
-    The folder `out` will get a `families.csv`, which is also the natural name for a user's own.
-    """
-    if out and settings.families and settings.families.resolve() == out.resolve() / "families.csv":
-        raise HipaceError(
-            f"The results would overwrite your families file, {settings.families}. "
-            "Choose another folder for the output."
-        )
-    Corpus(settings.corpus)
-    families, dropped = read_families(settings.families) if settings.families else (None, [])
-    templates, lines = (
-        read_templates(settings.templates) if settings.templates else (noun_templates(), [])
-    )
-    return Inputs(families, templates, dropped + lines)
-
-
-def default_site(settings: Settings) -> Site:
-    """The hook or layer asked for, or else the residual stream after the middle layer."""
-    model = model_info(settings.model)
-    layer = model.n_layers // 2 if settings.layer is None else settings.layer
-    return Site(model, settings.hook or model.hook(layer))
-
-
-def single_dictionary(source: Any, settings: Settings) -> Dictionary:
-    """The one dictionary that `source` stands for. It is not yet checked against its hook."""
-    if isinstance(source, str) and source in NAMED:
-        named = settings.model_copy(update={"dictionary": source})
-        return named_dictionaries([default_site(settings)], named)[0]
-    return own_dictionary(source, settings)
-
-
-def _coding(
-    dictionary: Dictionary, vectors: WordVectors, families: Sequence[Family], settings: Settings
-) -> pd.DataFrame:
-    def compute() -> pd.DataFrame:
-        codes, layout = word_codes(dictionary, vectors, settings), vectors.layout(families)
-        words = len(vectors.words)
-        return pd.DataFrame(
-            {
-                "consensus": consensus(strongest_latents(codes, words), layout)[1],
-                "shared_share": shared_shares(word_means(codes, words), layout),
-            }
-        )
-
-    return cache.table("coding", 1, [dictionary.id, vectors.id, list(families)], compute)
-
-
-def family_table(
-    dictionary: Dictionary, vectors: WordVectors, families: Sequence[Family], settings: Settings
-) -> pd.DataFrame:
-    """One row a family: its gap, its latent with that latent's holes, and how it is coded."""
-    gaps = gap_table(dictionary, vectors, families, chosen_estimator(dictionary.site, settings))
-    latents = latent_table(dictionary, vectors, families, settings).drop(columns="family")
-    coding = _coding(dictionary, vectors, families, settings)
-    return pd.concat([gaps.drop(columns="children"), latents, coding, gaps["children"]], axis=1)
-
-
-def gap_evidence(
-    dictionary: Dictionary, vectors: WordVectors, families: Sequence[Family], settings: Settings
-) -> GapEvidence | None:
-    """None if there are too few families for a correlation."""
-    if len(families) < FEWEST_FAMILIES:
-        return None
-    estimator = chosen_estimator(dictionary.site, settings)
-    ours = gap_table(dictionary, vectors, families, estimator)
-    controls = {
-        name: gap_table(control, vectors, families, estimator)
-        for name, control in control_dictionaries(dictionary, settings).items()
-    }
-    return GapEvidence(
-        estimator,
-        {name: gap_statistic(t, settings.seed) for name, t in {"SAE": ours, **controls}.items()},
-        {name: statistic_difference(ours, t, settings.seed) for name, t in controls.items()},
-        sibling_nulls(dictionary, vectors, families, estimator, settings),
-    )
-
-
-def measure_columns(name: str, source: str) -> list[str]:
-    """`auc` and `token atoms` give `token_auc`, `token_auc_low` and `token_auc_high`."""
-    key = name if source == "SAE" else f"{source.split()[0]}_{name}"
-    return [key, f"{key}_low", f"{key}_high"]
-
-
-def _columns(name: str, source: str, estimate: Estimate) -> dict[str, float]:
-    return dict(
-        zip(measure_columns(name, source), [estimate.value, *estimate.interval], strict=True)
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class Findings:
-    """`test` and `gap` are None where there are too few families for them."""
-
-    dictionary: Dictionary
-    settings: Settings
-    health: Health
-    families: pd.DataFrame
-    test: FamilyTest | None
-    gap: GapEvidence | None
-    omitted: list[Omission]
-
-    @property
-    def verdict(self) -> str:
-        if self.test is None:
-            return "Too few families to test."
-        return "Family structure found." if self.test.fires else "No family structure shown."
-
-    @property
-    def explanation(self) -> str:
-        if self.test is None:
-            usable = int(self.families["auc"].notna().sum())
-            return (
-                f"The test needs {family_test.FEWEST_FAMILIES} families of at least "
-                f"{SMALLEST_FAMILY} children, and there {'is' if usable == 1 else 'are'} {usable}. "
-                "The table of families still holds."
-            )
-        test = self.test
-        measured = (
-            f"Over {test.auc.n} families, a latent chosen on half of a family finds the other half "
-            f"with AUC {test.auc.value:.2f}, where 0.5 is chance. The hardest control, "
-            f"{test.hardest}, reaches {test.controls[test.hardest].value:.2f}: a difference of "
-            f"{test.effect} (one-sided p = {test.p:.2g})."
-        )
-        if test.fires:
-            return f"{measured} So this SAE's latents group these words better than any control's."
-        return (
-            f"{measured} So on these families the SAE does not beat dictionaries that have no "
-            "family atoms. The test is cautious: it can miss atoms that only some families have."
-        )
-
-    @property
-    def setting(self) -> str:
-        site, own = self.dictionary.site, self.settings.families
-        return (
-            f"{'A quick run: do not quote it. ' * self.settings.quick}"
-            f"Dictionary: {self.dictionary.name} ({self.dictionary.architecture}). Model: "
-            f"{site.model.label}, at {site.hook}, {'with' if site.bos else 'without'} BOS. "
-            f"Families: {len(self.families):,} from {own.name if own else 'WordNet'}. Text for "
-            f"health and controls: {Corpus(self.settings.corpus).label}."
-        )
-
-    @property
-    def gap_reading(self) -> str:
-        if self.gap is None:
-            return (
-                f"The gap statistic needs {statistic.FEWEST_FAMILIES} families, and there "
-                f"{'is' if len(self.families) == 1 else 'are'} {len(self.families)}."
-            )
-        gap = self.gap
-        controls = [f"{signed(gap.statistics[name].value)} for {name}" for name in gap.differences]
-        beats = all(difference.high < 0 for difference in gap.differences.values())
-        nulls = (
-            f"Against shuffled families, p is {gap.nulls.recomputed_p:.2g}, or "
-            f"{gap.nulls.fixed_p:.2g} if each keeps the real family's threshold."
-            if gap.nulls
-            else "These families overlap too much, or are too unequal, to be shuffled."
-        )
-        return (
-            "The paper predicts that the gap falls as a family's threshold rises. With the "
-            f"{ESTIMATOR_NAMES[gap.estimator]} as the parent direction, their correlation given "
-            f"size is {gap.statistics['SAE']}. Dictionaries that learned nothing give "
-            f"{listed(controls)}; the SAE is {'' if beats else 'not '}reliably more negative than "
-            f"both. {nulls} The verdict does not rest on this statistic, which can be strongly "
-            "negative with no family atoms at all."
-        )
-
-    @property
-    def holes_reading(self) -> str:
-        holes, prompts = self.families["holes"], self.families["prompts"].sum()
-        return (
-            "A hole is a prompt on which the family's latent is silent while other latents, its "
-            f"absorbers, carry the family's direction. There are {holes.sum():,} in {prompts:,} "
-            f"prompts, in {(holes > 0).sum():,} of the families. Holes mean little where the AUC "
-            "is near 0.5, since that latent does not track the family in the first place."
+    @cached_property
+    def families(self) -> pd.DataFrame:
+        """What `families.csv` holds."""
+        run, table = self.experiment, self.result.families
+        if self.letters:
+            return table
+        gaps = run.gaps()
+        return table.join(gaps[gaps.columns.difference(table.columns, sort=False)]).assign(
+            consensus=consensus(strongest_latents(run.codes(), len(run.words)), run.layout)[1],
+            shared_share=shared_shares(run.word_codes, run.layout),
         )
 
     @cached_property
+    def evidence(self) -> GapEvidence | None:
+        return self.experiment.gap_evidence() if self._correlated else None
+
+    @cached_property
+    def nulls(self) -> SiblingNulls | None:
+        return self.experiment.nulls() if self._correlated else None
+
+    @property
     def measures(self) -> dict[str, Any]:
-        """Every headline number, flat, as in `summary.json` and a sweep's table."""
-        found: dict[str, Any] = {
-            "fvu": self.health.fvu,
-            "l0": self.health.l0,
-            "dead": self.health.dead,
-            "families": len(self.families),
-            "hole_rate": float(self.families["holes"].sum() / self.families["prompts"].sum()),
-        }
-        if self.test:
-            found |= {"family_p": self.test.p, **_columns("effect", "SAE", self.test.effect)}
-            for source, estimate in {"SAE": self.test.auc, **self.test.controls}.items():
-                found |= _columns("auc", source, estimate)
-        if self.gap:
-            for source, estimate in self.gap.statistics.items():
-                found |= _columns("statistic", source, estimate)
-            for source, estimate in self.gap.differences.items():
-                found |= _columns("difference", source, estimate)
-            if nulls := self.gap.nulls:
-                found |= {"fixed_p": nulls.fixed_p, "recomputed_p": nulls.recomputed_p}
+        return _Measures(self.score, lambda: self._every_measure)
+
+    @cached_property
+    def _every_measure(self) -> dict[str, Any]:
+        found, gap = {}, self.evidence
+        parts = {"statistic": gap.statistics, "difference": gap.differences} if gap else {}
+        for measure, estimates in parts.items():
+            for source, e in estimates.items():
+                name = measure if source == "SAE" else f"{source.split()[0]}_{measure}"
+                found |= {name: e.value, f"{name}_low": e.low, f"{name}_high": e.high}
+        if self.nulls:
+            found |= {"fixed_p": self.nulls.fixed_p, "recomputed_p": self.nulls.recomputed_p}
+        return self.score | _plain(found)
+
+    @property
+    def bands(self) -> pd.DataFrame:
+        """The paper's statistic for the SAE, its controls and its nulls, with 95% ranges."""
+        statistics = self.evidence.statistics if self.evidence else {}
+        rows = [(name, e.value, *e.interval) for name, e in statistics.items()]
+        if self.nulls:
+            for name, draws in {"fixed": self.nulls.fixed, "own": self.nulls.recomputed}.items():
+                rows.append(
+                    (f"shuffled, {name} boundary", *np.quantile(draws, [0.5, 0.025, 0.975]))
+                )
+        return pd.DataFrame(rows, columns=["source", "value", "low", "high"])
+
+    @cached_property
+    def charts(self) -> dict[str, Any]:
+        """Altair charts: `absorption`, `gap`, `statistic` and `nulls`, as far as they exist."""
+        worst = self.ranked.dropna(subset="absorption").head(15)
+        rows = worst.rename(columns={"family": "row", "absorption": "value"})[["row", "value"]]
+        rows = rows.assign(source="SAE", low=np.nan, high=np.nan)
+        found: dict[str, Any] = {"absorption": charts.interval_plot(rows, "absorption")}
+        if not self.letters:
+            found["gap"] = charts.gap_scatter(self.families)
+        bands, axis = self.bands, "partial correlation of boundary and gap"
+        if self.evidence:
+            found["statistic"] = charts.interval_plot(bands[:3].assign(row="statistic"), axis)
+        if self.nulls:
+            nulls = bands[3:].assign(row="null")
+            palette = dict(zip(nulls["source"], [charts.CONTROL, charts.ACCENT], strict=True))
+            found["nulls"] = charts.interval_plot(nulls, axis, palette, self.nulls.observed)
         return found
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """What `summary.json` holds."""
+        run, dictionary, settings = self.experiment, self.dictionary, self.experiment.settings
+        templates = list(self.result.templates if self.letters else run.templates)
+        members = sorted((family.parent, sorted(family.children)) for family in run.families)
+        return {
+            "format": 2,
+            "name": self.name,
+            "verdict": self.verdict,
+            "explanation": self.explanation,
+            "dictionary": {
+                "model": run.site.model.label,
+                "hook": run.site.hook,
+                **{key: getattr(dictionary, key) for key in ("architecture", "width", "budget")},
+                "seed": (dictionary.recipe or {}).get("seed"),
+            },
+            "measures": self._every_measure,
+            "omitted": [vars(omission) for omission in self.omitted],
+            "parameters": settings.model_dump(mode="json", include=_RECORDED),
+            "provenance": {
+                "task": "first letters" if self.letters else "concepts",
+                "families": _families_label(run),
+                "families_hash": None if self.letters else digest(members),
+                "templates": templates,
+                "templates_hash": None if self.letters else digest(sorted(templates)),
+                "corpus": Corpus(settings.corpus).label,
+                **provenance([dictionary]),
+                "packages": package_versions(),
+            },
+        }
+
+    def save(self, out: str | Path | Outputs) -> Path:
+        """Write the report, its tables and its summary to a folder. Returns the report's path."""
+        out = out if isinstance(out, Outputs) else Outputs(out, FILES)
+        files = {FAMILIES: as_csv(self.families), WORDS: as_csv(self.words)}
+        if self.letters:
+            files[SAEBENCH] = json.dumps(self.result.saebench, indent=1) + "\n"
+        summary = json.dumps(self.summary, indent=1) + "\n"
+        drawn = list(pictures(self.ranked, self.words, self.result.firing))
+        page = render("audit", title=f"Audit of {self.name}", of=self, pictures=drawn)
+        out.replace({REPORT: page, **files, SUMMARY: summary})
+        return out.folder / REPORT
+
+
+def audit(
+    sae: Any, out: str | Path | None = None, *, name: str | None = None, **options: Any
+) -> Audit:
+    """Measure whether an SAE absorbs, and where. With `out`, write the report to that folder.
+
+    `sae` is a folder, `RELEASE:ID`, `OWNER/REPO:FOLDER`, or an object with `encode`, `decode` and
+    `W_dec`; `name` is what the report calls it. `options` are those of `hipace audit`. Here `model`
+    may also be a loaded model, `families` a dict of lists, and `templates` a list.
+    """
+    refuse_unknown(options, [key for key in Settings.model_fields if key not in _NOT_OPTIONS])
+    loaded = {
+        key: options.pop(key)
+        for key in ("model", "families", "templates")
+        if not isinstance(options.get(key), str | Path | None)
+    }
+    options = {key: str(v) if isinstance(v, Path) else v for key, v in options.items()}
+    settings, model = validated(Settings, options), loaded.pop("model", None)
+    inputs = builtin.inputs(settings, **loaded, default=builtin.CONCEPTS)
+    letters = inputs.families == builtin.FIRST_LETTER
+    if letters and (settings.templates or "templates" in loaded):
+        raise HipaceError("first-letter uses SAEBench's own prompts. Give no templates with it.")
+    Corpus(settings.corpus)
+    outputs = None if out is None else Outputs(out, FILES, options.values())
+    with holding_models():
+        dictionary = checked(load_dictionary(sae, settings, model), settings)
+        if letters:
+            report = Audit(Experiment(dictionary, [], [], settings), name)
+        else:
+            report = Audit(Experiment.of([dictionary], settings, inputs)[0], name)
+        if outputs:
+            report.save(outputs)
+    return report

@@ -1,126 +1,120 @@
-"""An audit as charts, tables and files."""
+"""The audit's and the comparison's pages: one HTML file each, which draws with no script."""
 
-import json
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from hipace_utils.auditing.audit import Findings
-from hipace_utils.report import charts as style
-from hipace_utils.report.chapter import package_versions
-from hipace_utils.report.charts import gap_scatter, interval_plot
-from hipace_utils.report.display import table_html
-from hipace_utils.report.embedding import chart_html, standalone_page
-from hipace_utils.report.provenance import health_table, provenance
-from hipace_utils.report.results import as_csv, replace_file
-from hipace_utils.stats import Estimate
+from hipace_utils.metrics.gap import FEWEST_FAMILIES
+from hipace_utils.report.display import ESTIMATOR_NAMES, listed
+from hipace_utils.saes.health import UNFIT
 
-REPORT, SUMMARY, FAMILIES = "report.html", "summary.json", "families.csv"
-_SHOWN = {
-    "family": "family",
-    "size": "size",
-    "latent": "latent",
-    "auc": "AUC",
-    "holes": "holes",
-    "hole_words": "words with holes",
-    "absorbers": "absorbers",
-    "lambda_c": "threshold",
-    "gap": "gap",
-    "children": "children",
-}
-_RECORDED = {"estimator", "draws", "seed", "preset", "dtype"}
+_MOST = {"families": 300, "words": 40, "main": 3, "absorbers": 7}
 
 
-def _bands(estimates: dict[str, Estimate], row: str) -> pd.DataFrame:
-    return pd.DataFrame({"row": row, "source": name, **vars(e)} for name, e in estimates.items())
+class Axis:
+    """Round ticks that span some values, and a value's place among them as a percentage."""
+
+    def __init__(self, values: Iterable[Any], log: bool = False) -> None:
+        self._scale = (lambda x: np.log2(max(x, 0.5))) if log else float
+        places = [self._scale(x) for x in values if pd.notna(x) and np.isfinite(x)] or [0.0]
+        low, high = min(places), max(places)
+        least = max((high - low) / 4, 1 if log else 0.001)
+        steps = np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(least))
+        step = steps[steps >= least][0]
+        first = np.floor(low / step)
+        self._ticks = np.arange(first, max(np.ceil(high / step), first + 1) + 1) * step
+        self.ticks = 2**self._ticks if log else self._ticks
+
+    def at(self, value: float, ends: tuple[int, int] = (0, 100)) -> str:
+        return f"{np.interp(self._scale(value), self._ticks[[0, -1]], ends):.2f}%"
+
+    def down(self, value: float) -> str:
+        return self.at(value, (100, 0))
 
 
-class Audit(Findings):
-    """The result of `hipace_utils.audit`."""
+@dataclass(frozen=True)
+class Picture:
+    """A family's worst words, its latents with their roles, and how often each fires on each."""
+
+    family: dict[str, Any]
+    words: list[dict[str, Any]]
+    latents: dict[int, str]
+    shares: dict[tuple[str, int], float]
+    hidden: int
+
+
+def pictures(ranked: pd.DataFrame, words: pd.DataFrame, firing: pd.DataFrame) -> Iterator[Picture]:
+    worst_first = words.sort_values(["absorption", "missed"], ascending=False).groupby("family")
+    fired = firing.groupby("family")
+    for family in ranked.query("status == 'latent'").head(_MOST["families"]).to_dict("records"):
+        members, rows = (table.get_group(family["family"]) for table in (worst_first, fired))
+        shown = members.head(_MOST["words"])
+        main = [int(latent) for latent in family["latents"].split(",")][: _MOST["main"]]
+        absorbers = shown["absorber"].dropna().unique()[: _MOST["absorbers"]]
+        latents = dict.fromkeys(main, "main") | dict.fromkeys(map(int, absorbers), "absorber")
+        shares = rows.set_index(["word", "latent"])["share"].to_dict()
+        yield Picture(family, shown.to_dict("records"), latents, shares, len(members) - len(shown))
+
+
+def number(value: Any, digits: int = 3) -> str:
+    """A dash for a missing value, a real minus, and text as it is."""
+    if pd.isna(value):
+        return "–"
+    if isinstance(value, str):
+        return value
+    whole = isinstance(value, int | np.integer)
+    return f"{value:,}" if whole else f"{value:z.{digits}f}".replace("-", "−")
+
+
+def some(names: Iterable[object], most: int = 4) -> str:
+    """The names in prose, the last of many as a count."""
+    every = list(names)
+    rest = f"{len(every) - most + 1:,} more"
+    return listed([*every[: most - 1], rest] if len(every) > most else every)
+
+
+@cache
+def _environment() -> Environment:
+    loader = PackageLoader("hipace_utils.auditing")
+    pages = Environment(loader=loader, autoescape=select_autoescape(), undefined=StrictUndefined)
+    pages.globals.update(Axis=Axis, unfit=UNFIT, fewest=FEWEST_FAMILIES, estimators=ESTIMATOR_NAMES)
+    pages.tests["known"] = pd.notna
+    pages.filters |= {"number": number, "some": some}
+    pages.filters["tick"] = lambda value: f"{value:zg}".replace("-", "−")
+    pages.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
+    return pages
+
+
+def render(template: str, **content: Any) -> str:
+    """A page in which users' text stays text."""
+    return _environment().get_template(f"{template}.html").render(content)
+
+
+class Worded:
+    """A result whose verdict, explanation and notices are worded in `sentences.txt`."""
+
+    kind: ClassVar[str]
+
+    def _said(self, part: str) -> str:
+        macros = _environment().get_template("sentences.txt").module
+        return str(getattr(macros, f"{self.kind}_{part}")(self))
 
     @property
-    def captions(self) -> dict[str, str]:
-        return {
-            "auc": "Mean held-out AUC of the family latents, with 95% intervals over families.",
-            "statistic": "The gap statistic for the SAE and its controls, with 95% intervals.",
-            "nulls": "The median and middle 95% of the statistic on shuffled families. The dashed "
-            "line is the real families' value.",
-            "gap": "Each family's gap against its threshold. Hover over a point to see its words.",
-        }
+    def verdict(self) -> str:
+        return " ".join(self._said("verdict").split())
 
-    @cached_property
-    def charts(self) -> dict[str, Any]:
-        """Altair charts by name: `auc`, `statistic`, `nulls` and `gap`, as far as they exist."""
-        charts: dict[str, Any] = {}
-        axis = "partial correlation of threshold and gap"
-        if self.test:
-            aucs = _bands({"SAE": self.test.auc, **self.test.controls}, "family latent")
-            charts["auc"] = interval_plot(aucs, "held-out AUC", guide=0.5)
-        if self.gap:
-            charts["statistic"] = interval_plot(_bands(self.gap.statistics, "statistic"), axis)
-        if self.gap and (nulls := self.gap.nulls):
-            draws = {"fixed threshold": nulls.fixed, "recomputed": nulls.recomputed}
-            spans = {
-                name: Estimate(np.median(x), np.quantile(x, 0.025), np.quantile(x, 0.975), len(x))
-                for name, x in draws.items()
-            }
-            palette = dict(zip(draws, [style.CONTROL, style.ACCENT], strict=True))
-            charts["nulls"] = interval_plot(_bands(spans, "null"), axis, palette, nulls.observed)
-        return charts | {"gap": gap_scatter(self.families)}
+    @property
+    def explanation(self) -> str:
+        return " ".join(self._said("explanation").split())
 
-    @cached_property
-    def summary(self) -> dict[str, Any]:
-        """What `summary.json` holds."""
-        dictionary = self.dictionary
-        recipe = dictionary.recipe or {}
-        return {
-            "format": 1,
-            "verdict": self.verdict,
-            "explanation": self.explanation,
-            "dictionary": {
-                "model": dictionary.site.model.label,
-                "hook": dictionary.site.hook,
-                "architecture": dictionary.architecture,
-                "width": dictionary.width,
-                "budget": dictionary.budget,
-                "seed": recipe.get("seed"),
-            },
-            "measures": self.measures,
-            "omitted": [vars(omission) for omission in self.omitted],
-            "parameters": self.settings.model_dump(mode="json", include=_RECORDED),
-            "provenance": {**provenance([dictionary]), "packages": package_versions()},
-        }
+    @property
+    def notices(self) -> list[str]:
+        return [" ".join(n.split()) for n in self._said("notices").split("\n\n") if n.strip()]
 
-    @cached_property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The report's tables by name: `health`, `families`, `omitted` and `provenance`."""
-        ranked = self.families.sort_values("auc", ascending=False, kind="stable")
-        ranked["latent"] = ranked["latent"].astype(str).replace("-1", "–")
-        facts = pd.json_normalize({**self.summary["parameters"], **self.summary["provenance"]})
-        return {
-            "health": health_table([self.dictionary], self.settings),
-            "families": ranked[list(_SHOWN)].rename(columns=_SHOWN),
-            "omitted": pd.DataFrame(self.summary["omitted"], columns=["item", "reason"]),
-            "provenance": facts.dropna(axis=1).melt(var_name="item"),
-        }
-
-    def save(self, out: str | Path) -> Path:
-        """Write the report, the families and the summary to a folder. Returns the report's path."""
-        out = Path(out)
-        page = standalone_page(
-            "audit.html",
-            title=f"Audit of {self.dictionary.name}",
-            audit=self,
-            tables={name: table_html(table) for name, table in self.tables.items()},
-            charts={
-                name: chart_html(style.specification(chart, name, self.captions[name]))
-                for name, chart in self.charts.items()
-            },
-        )
-        replace_file(out / REPORT, page)
-        replace_file(out / FAMILIES, as_csv(self.families))
-        replace_file(out / SUMMARY, json.dumps(self.summary, indent=1) + "\n")
-        return out / REPORT
+    def __str__(self) -> str:
+        return "\n".join(filter(None, [self.verdict, self.explanation, *self.notices]))
