@@ -32,6 +32,11 @@ COMPRESSORS = {
 }
 
 
+@pytest.fixture
+def offline(monkeypatch):
+    monkeypatch.setattr("socket.getaddrinfo", lambda *_, **__: pytest.fail("It went online."))
+
+
 def as_arrow():
     table, sink = pa.table(TABLE), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
@@ -54,7 +59,7 @@ FILES = {
     ("suffix", "compression"),
     [*product(FILES, [""]), *product(["txt", "jsonl", "csv"], list(COMPRESSORS)[1:])],
 )
-def test_every_format_gives_the_same_text(suffix, compression, tmp_path):
+def test_every_format_gives_the_same_text(suffix, compression, tmp_path, offline):
     file = tmp_path / f"my [1] corpus.{suffix}{compression}"
     file.write_bytes(COMPRESSORS[compression](FILES[suffix]))
     assert list(Corpus(str(file)).pieces()) == [f"{text}\n" for text in TEXTS]
@@ -79,7 +84,7 @@ def test_every_format_gives_the_same_text(suffix, compression, tmp_path):
         ("set/set.py", b"raise SystemExit", "scripts are no longer supported"),
     ],
 )
-def test_a_corpus_that_cannot_be_read_whole_gets_one_message(name, content, cause, tmp_path):
+def test_an_unreadable_corpus_gets_one_message(name, content, cause, tmp_path, offline):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_bytes(content)
     with pytest.raises(HipaceError, match=cause):

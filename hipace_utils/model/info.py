@@ -1,12 +1,15 @@
 """What must be known about a model, and about a place in it, without loading it."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import resource
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from hipace_utils import lock
 from hipace_utils.cache import cached
@@ -23,6 +26,7 @@ LOADED = "loaded-"
 _IN_A_BLOCK = r"blocks\.(\d+)\.(hook_resid_(?:pre|mid|post)|hook_(?:mlp|attn)_out|attn\.hook_z)"
 _OWNERS = r"(?:(?:model|language_model|transformer|gpt_neox|decoder)\.)*"
 _MODULE = _OWNERS + r"(?:layers|h)\.(\d+)((?:\.\w+)*?)(?:\.output)?"
+_SUBLAYER = r"(mlp|\w*attn|attention|\w+norm|ln_\d)(\.input)?"
 
 held_models: ContextVar[list[object] | None] = ContextVar("held_models", default=None)
 
@@ -94,19 +98,46 @@ class Site:
         return parse_hook(self.hook)[1]
 
     @property
+    def head(self) -> int | None:
+        index = self.hook.partition(f"{HEADS}.")[2]
+        return int(index) if index else None
+
+    @property
     def width(self) -> int:
         """The number of coordinates in an activation."""
-        return self.model.d_model if self.kind in STREAM_KINDS else int(_width(self))
+        usual = self.kind in STREAM_KINDS or re.fullmatch(_SUBLAYER, self.kind)
+        return self.model.d_model if usual else int(_width(self))
 
 
 @cached(version=1)
 def _width(site: Site) -> int:
+    """The heads' width is in the config. Any other takes a pass through the model."""
+    if site.kind in (HEADS, "self_attn.o_proj.input") and not site.model.loaded:
+        config = _config(site.model.name, site.model.revision)
+        size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        return int(size if site.head is not None else size * config.num_attention_heads)
     import torch
 
     from hipace_utils.model.loading import load_model
 
     model = load_model(site.model, Runtime("cpu", "float32", 1))
     return model.capture(torch.tensor([[0, 0]]), [site])[0].shape[-1]
+
+
+def require_room(sites: Sequence[Site], prompts: int) -> None:
+    """Refuse activations that the machine, the job or `ulimit -v` has no room to score."""
+    room = [psutil.virtual_memory().available]
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        room.append(limit - psutil.Process().memory_info().vms)
+    with suppress(OSError, ValueError):
+        room.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    sizes = [4 * prompts * site.width for site in sites]
+    if (needed := sum(sizes) + 2 * max(sizes)) > min(room):
+        raise HipaceError(
+            f"The activations of {prompts:,} prompts take {sum(sizes) / 1e9:.1f} GB, and scoring "
+            f"them {needed / 1e9:.1f} GB of memory; {min(room) / 1e9:.1f} GB is free. Use fewer "
+            "words or templates in one run."
+        )
 
 
 @contextmanager
@@ -148,13 +179,15 @@ def model_info(model: Any, revision: str | None = None) -> ModelInfo:
 @cached(version=1)
 def _folder_model(folder: str, stamps: dict[str, object]) -> list[object]:
     """The revision is a hash of the files, which are read again only when `stamps` changes."""
-    return [folder, digest([file_digest(Path(folder, name)) for name in stamps]), *_shape(folder)]
+    config, content = _config(folder), [file_digest(Path(folder, name)) for name in stamps]
+    return [folder, digest(content), config.num_hidden_layers, config.hidden_size]
 
 
 @cached(version=1)
 def _hub_model(name: str, revision: str | None) -> list[object]:
     folder = snapshot(name, ["config.json"], revision)
-    return [name, folder.name, *_shape(folder)]
+    config = _config(str(folder.absolute()))
+    return [name, folder.name, config.num_hidden_layers, config.hidden_size]
 
 
 @cached(version=1)
@@ -166,12 +199,15 @@ def _full_name(alias: str) -> str:
     return f"openai-community/{name}" if re.fullmatch(r"gpt2(-\w+)?", name) else name
 
 
-def _shape(folder: Path | str) -> tuple[int, int]:
+def _config(name: str, revision: str | None = None) -> Any:
     from transformers import AutoConfig
 
+    folder = name if Path(name).is_absolute() else snapshot(name, ["config.json"], revision)
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
-        return config.num_hidden_layers, config.hidden_size
+        if min(config.num_hidden_layers, config.hidden_size) < 1:
+            raise ValueError("it has no layers")
+        return config
     except Exception as error:
         raise HipaceError(
             "Unknown model: its config.json is not that of a language model which Transformers "

@@ -126,16 +126,16 @@ class LanguageModel:
 
         If it returns a tensor, that is added to the activation.
         """
-        name, _, head = site.hook.partition(f"{HEADS}.")
-        name, scale = name + HEADS * bool(head), 1.0
+        head, scale = site.head, 1.0
+        name = site.hook.removesuffix(f".{head}")
 
         def visit(value: Any, hook: Any = None) -> Any:
             if isinstance(value, tuple):
                 return (visit(value[0]), *value[1:])
             flat, columns = value.flatten(2), slice(None)
-            if head:
+            if head is not None:
                 size = flat.shape[-1] // self.network.config.get_text_config().num_attention_heads
-                columns = slice(int(head) * size, (int(head) + 1) * size)
+                columns = slice(head * size, (head + 1) * size)
             if (offset := watch(flat[..., columns].float() * scale)) is None:
                 return value
             flat = flat.clone()
@@ -213,6 +213,8 @@ class LanguageModel:
     ) -> list[Tensor]:
         """Each site's activations [row, position, width], in float32, for token `ids`."""
         for site in sites:
+            if (site.model, site.bos) != (self.info, sites[0].bos):
+                raise ValueError("The sites of one pass must agree on the model and on BOS.")
             self.check(site)
         found = self._read(ids, sites, products or self.exact, **inputs)
         return [self._centred(s, x) if s.centred else x for s, x in zip(sites, found, strict=True)]

@@ -5,29 +5,25 @@ attends to its ancestors alone, so it gets the activation of a plain pass at a f
 A long opening that all the prompts share is not in the packs, which attend to its keys and values.
 """
 
-import resource
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 from torch.nn import functional
 from transformers import DynamicCache
 
 from hipace_utils.errors import HipaceError
-from hipace_utils.model.info import Site
+from hipace_utils.model.info import Site, require_room
 from hipace_utils.model.network import LanguageModel
 from hipace_utils.model.tokenizer import common_length
 from hipace_utils.progress import progress
 
 PACK_TOKENS = 128
 LONG_OPENING = 16
-_COPIES = 3  # of the activations that scoring them may hold at once
 
 Prompt = Sequence[int]
 
@@ -43,10 +39,14 @@ class Pack:
 
 
 def packs(prompts: Sequence[Prompt], size: int = PACK_TOKENS, skip: int = 0) -> Iterator[Pack]:
-    """Prompts in order, less `skip` tokens. A pack closes `size` tokens after its first prompt."""
+    """Prompts in order, less `skip` tokens. Long prompts widen a pack, so that they still share."""
     pack = Pack()
     nodes: dict[tuple[int, int], int] = {}
     for prompt in prompts:
+        length = len(prompt) - skip
+        if pack.ends and len(pack.tokens) + length > max(size, 4 * length * bool(size)):
+            yield pack
+            pack, nodes = Pack(), {}
         node = -1
         for position, token in enumerate(prompt[skip:], skip):
             if (node, token) not in nodes:
@@ -56,9 +56,6 @@ def packs(prompts: Sequence[Prompt], size: int = PACK_TOKENS, skip: int = 0) -> 
                 pack.positions.append(position)
             node = nodes[node, token]
         pack.ends.append(node)
-        if len(pack.tokens) > pack.ends[0] + size:
-            yield pack
-            pack, nodes = Pack(), {}
     if pack.ends:
         yield pack
 
@@ -132,19 +129,7 @@ class Reader:
 
 
 def _allocate(sites: Sequence[Site], prompts: int) -> list[np.ndarray]:
-    """Each site's [prompt, width], unless the machine, the job or `ulimit -v` lacks the room."""
-    room = [psutil.virtual_memory().available]
-    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-        room.append(limit - psutil.Process().memory_info().vms)
-    with suppress(OSError, ValueError):
-        room.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    sizes = [4 * prompts * site.width for site in sites]
-    if (needed := sum(sizes) + (_COPIES - 1) * max(sizes)) > min(room):
-        raise HipaceError(
-            f"The activations of {prompts:,} prompts take {sum(sizes) / 1e9:.1f} GB, and scoring "
-            f"them {needed / 1e9:.1f} GB of memory; {min(room) / 1e9:.1f} GB is free. Use fewer "
-            "words or templates in one run."
-        )
+    require_room(sites, prompts)
     return [np.empty((prompts, site.width), dtype=np.float32) for site in sites]
 
 
@@ -152,7 +137,7 @@ def _fill(
     out: Sequence[np.ndarray], reader: Reader, prompts: Sequence[Prompt], batch_size: int
 ) -> None:
     rows = list(packs(prompts, reader.size, reader.skip))
-    at_once = max(1, round(batch_size / max(len(pack.tokens) for pack in rows)))
+    at_once = max(1, batch_size // max(len(pack.tokens) for pack in rows))
     done = 0
     for start in progress(range(0, len(rows), at_once), "Word activations"):
         for array, found in zip(out, reader.read(rows[start : start + at_once]), strict=True):

@@ -1,13 +1,15 @@
 """The text that dictionaries are trained and checked on, as a stream of token contexts."""
 
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -31,6 +33,17 @@ _READERS: dict[str, dict[str, Any]] = {
     ".parquet": {"path": "parquet"},
     ".arrow": {"path": "arrow"},
 }
+
+
+def _stream(*args: Any, **options: Any) -> Iterator[dict[str, Any]]:
+    """A data set's rows. Left alone, `datasets` reports each read online and logs each error."""
+    import datasets
+
+    with (
+        patch.object(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False),
+        patch.object(logging.getLogger("datasets"), "handlers", [logging.NullHandler()]),
+    ):
+        yield from datasets.load_dataset(*args, split="train", streaming=True, **options)
 
 
 @dataclass(frozen=True)
@@ -72,20 +85,17 @@ class Corpus:
         return [content, lock.section("corpus")]
 
     def _rows(self, source: str) -> Iterator[dict[str, Any]]:
-        from datasets import load_dataset
-
-        read = partial(load_dataset, split="train", streaming=True)
         if self._path.is_file():
             with TemporaryDirectory() as folder:  # `datasets` reads a name as a pattern or a URL
                 link = Path(folder, "corpus" + "".join(self._path.suffixes[-2:]).lower())
                 link.symlink_to(self._path.absolute())
-                yield from read(**_READERS.get(self._suffix, _TEXT), data_files=str(link))
+                yield from _stream(**_READERS.get(self._suffix, _TEXT), data_files=str(link))
         elif self._path.is_dir():
-            yield from read(str(self._path.absolute()))
+            yield from _stream(str(self._path.absolute()))
         else:
             name, _, config = source.partition(":")
             with downloading(f"The data set {name}"):
-                yield from read(name, config or None)
+                yield from _stream(name, config or None)
 
     def pieces(self) -> Iterator[str]:
         """Each line of a text file, or each row's `text`, ending in a line break."""
