@@ -133,11 +133,11 @@ _CLAIMS = [
           None, every_check("the family mean's interval is below 0 at layers 6 and 9, and at "
                             "layer 11 PC1 is more negative than the mean"), "informed"),
 
-    Claim("rq3.l6_mean.null_p", "rq3", "RQ3", "Fixed-boundary sibling p: layer 6, family mean",
+    Claim("rq3.l6_mean.null_p", "rq3", "RQ3", "Fixed-threshold sibling p: layer 6, family mean",
           0.002, at_most(0.01), "informed"),
-    Claim("rq3.l11_pc1.null_p", "rq3", "RQ3", "Fixed-boundary sibling p: layer 11, PC1",
+    Claim("rq3.l11_pc1.null_p", "rq3", "RQ3", "Fixed-threshold sibling p: layer 11, PC1",
           0.002, at_most(0.01), "informed"),
-    Claim("rq3.l11_mean.null_p", "rq3", "RQ3", "Fixed-boundary sibling p: layer 11, family mean",
+    Claim("rq3.l11_mean.null_p", "rq3", "RQ3", "Fixed-threshold sibling p: layer 11, family mean",
           0.108, above(0.05), "informed"),
 
     *(claim
