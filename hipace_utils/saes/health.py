@@ -1,5 +1,6 @@
 """How well a dictionary fits activations that it was not trained on, and where its latents fire."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -9,8 +10,9 @@ from scipy import sparse
 
 from hipace_utils.cache import cached
 from hipace_utils.errors import HipaceError
-from hipace_utils.model.corpus import Corpus, Sample, _samples, samples
-from hipace_utils.model.info import MLP, RESIDUAL
+from hipace_utils.model.corpus import Corpus, Sample, capture, samples
+from hipace_utils.model.info import ATTENTION, BEFORE, MLP, RESIDUAL
+from hipace_utils.progress import progress
 from hipace_utils.saes.dictionary import Dictionary, lengths
 from hipace_utils.settings import Runtime, Settings
 
@@ -97,25 +99,33 @@ def health(dictionary: Dictionary, settings: Settings) -> Health:
     return known[sample.key]
 
 
+def _fits_elsewhere(dictionary: Dictionary, settings: Settings) -> dict[str, float]:
+    """The FVU on a few tokens at each hook of the dictionary's width."""
+    site = dictionary.site
+    model, layers = site.model, range(site.model.n_layers)
+    hooks = [re.sub(r"\d+", str(layer), site.hook, count=1) for layer in layers]
+    if site.width == model.d_model:
+        hooks += [
+            model.hook(layer, kind) for layer in layers for kind in (RESIDUAL, MLP, ATTENTION)
+        ]
+        hooks += [model.hook(0, BEFORE)]
+    sites = [replace(site, hook=hook) for hook in dict.fromkeys(hooks)]
+    batches = list(capture(sites, Corpus(settings.corpus), settings.runtime, 500, held_out=True))
+    fits = {}
+    for other, rows in progress(zip(sites, zip(*batches, strict=True), strict=True), "Hooks"):
+        sample = np.concatenate([part.values.cpu().numpy() for part in rows])
+        fits[other.hook] = measure_health(dictionary, sample, settings.device).fvu
+    return fits
+
+
 def checked(dictionary: Dictionary, settings: Settings) -> Dictionary:
     """The dictionary, or an error that names the hook where it fits best."""
-    fvu = health(dictionary, settings).fvu
-    if fvu < UNFIT or (settings.allow_unfit and np.isfinite(fvu)):
+    fvu, site = health(dictionary, settings).fvu, dictionary.site
+    if not np.isfinite(fvu):
+        raise HipaceError(f"The SAE's output at {site.hook} is not finite, so it cannot be scored.")
+    if fvu < UNFIT or settings.allow_unfit:
         return dictionary
-    site = dictionary.site
-    sites = [replace(site, hook=site.model.hook(0, "hook_resid_pre"))] + [
-        replace(site, hook=site.model.hook(layer, kind))
-        for layer in range(site.model.n_layers)
-        for kind in (RESIDUAL, MLP, "hook_attn_out")
-    ]
-    fits = {
-        other.hook: measure_health(dictionary, sample["activations"], settings.device).fvu
-        for other, sample in zip(
-            sites,
-            _samples.__wrapped__(sites, Corpus(settings.corpus), settings.runtime, 500, True),
-            strict=True,
-        )
-    }
+    fits = _fits_elsewhere(dictionary, settings)
     best = min(fits, key=fits.__getitem__)
     cure = (
         f"Try --hook {best}."

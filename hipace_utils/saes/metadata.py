@@ -19,6 +19,15 @@ _NO_EFFECT = (
     "device_map dtype force_download local_files_only low_cpu_mem_usage max_memory move_to_device "
     "n_devices token torch_dtype trust_remote_code use_safetensors"
 )
+_TYPES: Record = {
+    "model_name": str,
+    "hook_name": str,
+    "neuronpedia_id": str,
+    "context_size": int,
+    "prepend_bos": int,
+    "seqpos_slice": list | tuple,
+    "model_from_pretrained_kwargs": dict,
+}
 _OTHER_KINDS = {
     "transcoder": "This is a transcoder: it predicts another hook's activations from its input.",
     "temporal": "This is a temporal SAE: its code for a token depends on the tokens before it.",
@@ -65,8 +74,11 @@ def _hook(record: Record, given: str | None) -> str:
         )
     if record.get("hook_name_out"):
         check_kind("transcoder")
-    if (head := record.get("hook_head_index")) is not None and hook.endswith("hook_z"):
-        return f"{hook}.{head}"
+    if (head := record.get("hook_head_index")) is not None:
+        if hook.endswith("hook_z"):
+            return f"{hook}.{head}"
+        if not given:
+            raise unsupported("hook_head_index", head, "Only a head of hook_z can be read.")
     try:
         parse_hook(hook)
     except HipaceError as error:
@@ -121,6 +133,9 @@ def _centred(options: Record, hook: str) -> bool:
 
 def site_of(record: Record, d_in: int, settings: Settings, model: Any = None) -> Site:
     """Where the SAE reads, by its own record unless the settings or `model` say otherwise."""
+    for field, kind in _TYPES.items():
+        if not isinstance(record.get(field), kind | None):
+            raise HipaceError(f"The SAE's metadata is damaged: its {field} is {record[field]!r}.")
     if record.get("model_class_name") not in _MODEL_CLASSES:
         raise unsupported("model_class_name", record["model_class_name"])
     if record.get("model_kwargs"):
