@@ -235,6 +235,7 @@ def test_a_rebuild_keeps_the_users_files_and_a_site_keeps_the_builds_results(
         notebook = nbformat.read(folder / "proof.ipynb", 4)
         notebook.cells.insert(0, nbformat.v4.new_markdown_cell("# Proof"))
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python"}
+        notebook.metadata.language_info = {"name": "python"}
         nbformat.write(notebook, folder / "proof.ipynb")
     for name, value in {"ROOT": tmp_path, "BOOK": book, "CHAPTERS": ("proof",)}.items():
         monkeypatch.setattr(sources, name, value)
