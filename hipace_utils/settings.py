@@ -72,6 +72,9 @@ class Settings(Options):
         description="concepts, wordnet, first-letter, or a CSV, TSV, JSON or YAML file; unset: "
         "concepts in an audit, and wordnet elsewhere",
     )
+    max_words: Whole | None = Field(
+        None, ge=500, description="for first-letter: a sample of the vocabulary; unset: all of it"
+    )
     templates: Path | None = Field(None, description="a file with one template a line")
     corpus: str | None = Field(
         None,

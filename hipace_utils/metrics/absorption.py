@@ -28,9 +28,9 @@ def fraction(projection: np.ndarray, main: np.ndarray, others: np.ndarray) -> np
     latents that may absorb.
     """
     largest = np.sort(others)[:, -RULES["absorbers"] :].sum(1)
-    absorbed = np.minimum(largest, projection - main)
-    counts = (absorbed > 0) & (largest >= RULES["absorbed_share"] * projection)
-    return np.divide(absorbed, absorbed + main, np.zeros(len(main)), where=counts).clip(0, 1)
+    taken = np.minimum(largest, projection - main)
+    counts = (taken > 0) & (projection > 0) & (largest >= RULES["absorbed_share"] * projection)
+    return np.divide(taken, taken + main.clip(0), np.zeros(len(main)), where=counts)
 
 
 class Words(NamedTuple):
@@ -115,6 +115,7 @@ class Judged(NamedTuple):
     fires: np.ndarray
     judged: np.ndarray
     carried: np.ndarray
+    absorbed: np.ndarray
     fraction: np.ndarray
     absorbing: np.ndarray
 
@@ -160,9 +161,10 @@ def judge(
         main, coverage = _main_latents(fires, others, aligned, false_alarms[rare])
         contributions = values * cosines[fold]
         own, absorbing = contributions * main[fold], contributions * (aligned & ~main)[fold]
-        absorbed = fraction(
+        fractions = fraction(
             projection.ravel(), own.sum(-1).ravel(), absorbing.reshape(projection.size, -1)
-        )
+        ).reshape(projection.shape)
+        carried = (fires & main[fold]).any(-1)
         ranked = np.argsort(-own.sum((0, 1)), kind="stable")
         ranked = ranked[main.mean(0)[ranked] >= 0.5]
         for child in family.children:
@@ -171,6 +173,7 @@ def judge(
             )
         covered = len(ranked) and np.median(coverage[fold]) >= 0.5 - 1e-6
         status = NOT_REPRESENTED if detected.mean() < 0.5 else LATENT if covered else NO_LATENT
+        absorbed = (fractions > 0) & ~carried
         yield Judged(
             family,
             status,
@@ -178,7 +181,8 @@ def judge(
             ranked,
             fires,
             detected,
-            (fires & main[fold]).any(-1),
-            absorbed.reshape(projection.shape),
+            carried,
+            absorbed,
+            fractions,
             absorbing,
         )

@@ -65,9 +65,9 @@ def tabulate(families: Sequence[Family], found: Iterator[Judged], seed: int) -> 
         name, children, scored = one.family.parent, one.family.children, one.status == LATENT
         judged = one.judged & (one.status != NOT_REPRESENTED)
         fractions, carried = one.fraction * judged * scored, one.carried & judged & scored
-        absorbed = (fractions > 0) & ~carried
+        absorbed = one.absorbed & judged & scored
         counts = np.sum([judged, carried, absorbed, judged & ~carried & ~absorbed], axis=1)
-        totals = np.einsum("tw,twl->wl", fractions > 0, one.absorbing)
+        totals = np.einsum("tw,twl->wl", absorbed | (fractions > 0), one.absorbing)
         absorbers = [total.argmax() if total.any() else None for total in totals]
         with np.errstate(invalid="ignore"):
             by_word = np.where(scored, fractions.sum(0) / counts[0], np.nan)
