@@ -85,7 +85,8 @@ def _main_latents(
     """[fold, latent]: each fold's main latents; and the share of its prompts that they cover.
 
     `fires` is [template, word, latent]. A latent that fires on half of the prompts is a main one,
-    and so is each further piece of a split feature.
+    and so is each further piece of a split feature. Leaving a word out can tip a borderline
+    latent, which would then pass for its absorber; so what is main in most folds is in all.
     """
     share = fires.mean(0, dtype=np.float32)
     candidate = aligned & ((others > 0).astype(np.float32) @ (share > 0.5) >= 2)
@@ -97,8 +98,10 @@ def _main_latents(
         gains = candidate * (uncovered @ prompts - RULES["false_alarm_weight"] * false_alarms)
         grows = gains.max(1, initial=0) >= RULES["split_gain"] - 1e-6
         if not grows.any():
-            return main, 1 - uncovered.sum(1)
+            break
         main[grows, gains[grows].argmax(1)] = True
+    main |= candidate & (main.mean(0) >= 0.5)
+    return main, (weights * (main @ prompts.T > 0)).sum(1)
 
 
 class Judged(NamedTuple):
@@ -166,7 +169,7 @@ def judge(
         ).reshape(projection.shape)
         carried = (fires & main[fold]).any(-1)
         ranked = np.argsort(-own.sum((0, 1)), kind="stable")
-        ranked = ranked[main.mean(0)[ranked] >= 0.5]
+        ranked = ranked[((main.mean(0) >= 0.5) & own.any((0, 1)))[ranked]]
         for child in family.children:
             inherited.setdefault(child, []).append(
                 (family, latents[ranked], fires[..., ranked].mean(0))
