@@ -14,10 +14,12 @@ import torch
 import yaml
 from safetensors.torch import load, save_file
 
+from hipace_utils import sources
 from hipace_utils.auditing.grid import read_grid
 from hipace_utils.builtin import wordnet_families
 from hipace_utils.errors import HipaceError
 from hipace_utils.model.info import paper_model
+from tools import maintenance
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +122,7 @@ def test_two_workers_with_one_killed_midway_give_the_local_table(hipace, grid, t
         ("train: {width: [64, wide]}", "Bad value 'wide' for width"),
         ("train: {width: []}", "width is empty"),
         ("train: {width: 16}", "cannot exceed the width"),
-        ("train: {hook: layers.6}", "Unsupported hook"),
+        ("train: {hook: blocks.6.hook_typo}", "Unsupported hook"),
         (f"train: {{seed: {list(range(1001))}}}", "limit of 1,000"),
         ("title: Nothing", "0 cells"),
         ("train: {width: 64}\ntrain: {width: 128}", "gives train twice"),
@@ -214,7 +216,27 @@ def test_a_users_table_stops_the_sweep_before_any_cell(hipace, grid, tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["families.csv"]
 
 
-def test_a_sweep_of_the_first_release_can_be_rerun_into(hipace, grid, tmp_path):
-    shutil.copytree(Path(__file__).with_name("format1") / "sweep", tmp_path, dirs_exist_ok=True)
-    assert "1 of 5 cells failed" in hipace("sweep", grid, "--out", tmp_path)[2]
-    assert "absorption" in pd.read_csv(tmp_path / "table.csv")
+def test_a_sweep_and_an_audit_of_the_first_release_can_be_rerun_into(hipace, grid, tmp_path):
+    shutil.copytree(Path(__file__).with_name("format1"), tmp_path, dirs_exist_ok=True)
+    assert "1 of 5 cells failed" in hipace("sweep", grid, "--out", tmp_path / "sweep")[2]
+    assert "absorption" in pd.read_csv(tmp_path / "sweep" / "table.csv")
+    sae = next(tmp_path.glob("sweep/cells/*/dictionary"))
+    own = ["--families", grid.with_name("mine.json"), "--corpus", grid.with_name("text.txt")]
+    switches = ["--allow-unfit", "--prepend-bos", "false", "--draws", 20]
+    assert hipace("audit", sae, "--out", tmp_path / "audit", *own, *switches)[0] == 0
+    assert json.loads((tmp_path / "audit" / "summary.json").read_text())["format"] == 2
+
+
+def test_a_studys_script_runs_first_and_its_grid_finds_what_it_wrote(grid, tmp_path, monkeypatch):
+    studies = shutil.copytree(grid.parent, tmp_path / "studies", ignore=lambda *_: ["local"])
+    content = yaml.safe_load(grid.read_text())
+    content["train"] |= {"budget": 12, "seed": 0}
+    content["audit"]["families"] = "made.yaml"
+    (studies / "one.yaml").write_text(yaml.safe_dump({**content, "load": None}))
+    (studies / "one.py").write_text(
+        "import sys, pathlib\npathlib.Path(sys.argv[1], 'made.yaml').write_text('tree: [oak, ash]')"
+    )
+    monkeypatch.setattr(sources, "BOOK", tmp_path)
+    maintenance.studies(tmp_path / "build", "one")
+    assert pd.read_csv(studies / "one-families.csv")["family"].tolist() == ["tree"]
+    assert not (studies / "grid-table.csv").exists()

@@ -19,7 +19,7 @@ from hipace_utils.settings import Options, Settings, refuse_unknown, validated
 
 MOST_CELLS = 1000
 _PLACE = ("model", "hook", "corpus")
-_AUDIT = ("families", "templates", "corpus", "estimator", "draws", "seed", "preset")
+_AUDIT = ("families", "templates", "corpus", "estimator", "draws", "seed", "preset", "max_words")
 _SWITCHES = ("prepend_bos", "allow_unfit")
 _PATHS = ("sae", "model", "families", "templates", "corpus")
 _BUILT_IN = ("local", "eleuther", "concepts", "wordnet", "first-letter")

@@ -87,7 +87,7 @@ def parser() -> argparse.ArgumentParser:
         audit, Settings, "model", "hook", "prepend_bos", "allow_unfit", "families", "templates"
     )
     _options(audit, Settings, "corpus", "train_corpus", "estimator", "draws", "seed", "preset")
-    _options(audit, Settings, *_RUNNING)
+    _options(audit, Settings, "max_words", *_RUNNING)
 
     compare = command("compare", "say which of several audited SAEs absorbs less")
     compare.add_argument("folders", nargs="+", type=expanded, metavar="DIR", help="finished audits")
