@@ -80,28 +80,23 @@ def _detected(
 
 
 def _main_latents(
-    fires: np.ndarray, others: np.ndarray, aligned: np.ndarray, false_alarms: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """[fold, latent]: each fold's main latents; and the share of its prompts that they cover.
+    firing: np.ndarray, others: np.ndarray, cosines: np.ndarray, false_alarms: np.ndarray
+) -> np.ndarray:
+    """[fold, latent]: each fold's main latents, from the activations that count as `firing`.
 
-    `fires` is [template, word, latent]. A latent that fires on half of the prompts is a main one,
-    and so is each further piece of a split feature. Leaving a word out can tip a borderline
-    latent, which would then pass for its absorber; so what is main in most folds is in all.
+    A latent that fires on half of the prompts is a main one. So is a piece of a split feature,
+    which leads on a good share of them. Leaving a word out can tip a borderline latent, which would
+    then pass for its absorber; so what is main in most folds is main in all.
     """
-    share = fires.mean(0, dtype=np.float32)
-    candidate = aligned & ((others > 0).astype(np.float32) @ (share > 0.5) >= 2)
-    main = candidate & (others @ share >= 0.5 - 1e-6)
-    prompts = fires.reshape(len(fires) * len(share), -1).astype(np.float32)
-    weights = np.tile(others, len(fires)) / len(fires)
-    while True:
-        uncovered = weights * (main @ prompts.T == 0)
-        gains = candidate * (uncovered @ prompts - RULES["false_alarm_weight"] * false_alarms)
-        grows = gains.max(1, initial=0) >= RULES["split_gain"] - 1e-6
-        if not grows.any():
-            break
-        main[grows, gains[grows].argmax(1)] = True
-    main |= candidate & (main.mean(0) >= 0.5)
-    return main, (weights * (main @ prompts.T > 0)).sum(1)
+    share, leads = (firing > 0).mean(0), np.zeros(cosines.shape)
+    aligned = cosines >= RULES["least_cosine"]
+    candidate = aligned & ((others > 0).astype(float) @ (share > 0.5) >= 2)
+    for fold, weights in enumerate(others):
+        parts = firing * (cosines[fold] * candidate[fold])
+        leads[fold] = weights @ (parts >= parts.max(-1, keepdims=True, initial=1e-30)).mean(0)
+    piece = leads - RULES["false_alarm_weight"] * false_alarms >= RULES["split_gain"] - 1e-6
+    main = candidate & (piece | (others @ share >= 0.5 - 1e-6))
+    return main | candidate & (main.mean(0) >= 0.5)
 
 
 class Judged(NamedTuple):
@@ -161,7 +156,7 @@ def judge(
 
         values = codes[:, latents].toarray().reshape(templates, len(members), -1)
         fires, aligned = values > floor, cosines >= RULES["least_cosine"]
-        main, coverage = _main_latents(fires, others, aligned, false_alarms[rare])
+        main = _main_latents(values * fires, others, cosines, false_alarms[rare])
         contributions = values * cosines[fold]
         own, absorbing = contributions * main[fold], contributions * (aligned & ~main)[fold]
         fractions = fraction(
@@ -174,7 +169,7 @@ def judge(
             inherited.setdefault(child, []).append(
                 (family, latents[ranked], fires[..., ranked].mean(0))
             )
-        covered = len(ranked) and np.median(coverage[fold]) >= 0.5 - 1e-6
+        covered = fires[..., ranked].any(-1).mean() >= 0.5
         status = NOT_REPRESENTED if detected.mean() < 0.5 else LATENT if covered else NO_LATENT
         absorbed = (fractions > 0) & ~carried
         yield Judged(
