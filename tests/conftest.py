@@ -26,7 +26,7 @@ def quick():
 @pytest.fixture(scope="session")
 def quick_saes(cache_folder, quick):
     """Small dictionaries, really trained on Pythia-160m, by layer."""
-    from hipace_utils.saes.locating import checked_dictionaries
+    from hipace_utils.saes.loading import checked_dictionaries
 
     return checked_dictionaries(quick)
 

@@ -40,7 +40,7 @@ tiny, asked, found = metadata.model_info({model!r}), [], {{}}
 metadata.model_info = lambda name, revision: asked.append(name) or tiny
 for name in {names!r}:
     sae = loading.load_dictionary(name, loading.Settings())
-    assert sae.encode(numpy.ones((2, 32))).nnz
+    assert sae.encode(numpy.cos(numpy.arange(640.0)).reshape(20, 32) * 9).nnz
     found[name] = [asked[-1], sae.site.hook, sae.site.bos, sae.site.centred]
 print(json.dumps(found))
 """
@@ -208,12 +208,12 @@ def test_hub_and_registry_names_load_with_their_own_model_hook_and_input(hub, ti
     assert json.loads(done.stdout) == expected
 
 
-def test_the_registry_has_141_releases_that_can_be_audited(monkeypatch):
-    """Each release's hook comes from SAELens's converter if that needs no file, or from its name."""
+def test_the_registry_has_143_releases_that_can_be_audited(monkeypatch):
+    """A hook is checked wherever SAELens's converter or the SAE's name gives it without a file."""
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     refused, models, heads = Counter(), {}, 0
     for release, entry in REGISTRY.items():
-        sae_id, path = list(entry.saes_map.items())[-1]
+        sae_id, path = list(entry.saes_map.items())[len(entry.saes_map) // 2]
         try:
             record = listing(release, sae_id)["record"]
             if entry.conversion_func in ("gemma_2", "qwen_scope", "goodfire", "deepseek_r1"):
@@ -225,13 +225,13 @@ def test_the_registry_has_141_releases_that_can_be_audited(monkeypatch):
             if "hook_name" in record:
                 heads += parse_hook(record["hook_name"])[1] == "attn.hook_z"
         except HipaceError as error:
-            refused[re.search("transcoder|temporal|mlp.hook_in", str(error))[0]] += 1
+            refused[re.search("transcoder|temporal", str(error))[0]] += 1
             continue
         models[release] = resolve_model_alias(record["model_name"]) or record["model_name"]
         assert "/" in models[release] or models[release] == "gpt2"
         assert "qwen-scope" not in release or record["prepend_bos"] is None
-    assert (len(models), heads) == (141, 23)
-    assert refused == {"transcoder": 28, "temporal": 2, "mlp.hook_in": 1}
+    assert (len(models), heads) == (143, 23)
+    assert refused == {"transcoder": 27, "temporal": 2}
     assert models["gemma-scope-9b-it-res"] == "google/gemma-2-9b-it"
 
 

@@ -1,6 +1,7 @@
 """Running an SAE's own `encode` and `decode`, quickly and with no trace in the process."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -69,12 +70,13 @@ class Coder:
         self.sae, self.decoder = sae, torch.as_tensor(sae.W_dec)
         self._fast, self._sparse = FastProducts(), _SparseProducts()
 
-    def _call(self, method: Callable[[Tensor], Any], x: Tensor) -> Tensor:
+    def _call(self, method: Callable[[Tensor], Any], x: Tensor, inner: Any = None) -> Tensor:
         with (
             torch.no_grad(),
             torch.random.fork_rng([x.device] if x.is_cuda else []),
             torch.autocast(x.device.type, enabled=False),
             self._fast,
+            inner or nullcontext(),
         ):
             return torch.as_tensor(method(x)).to_dense()
 
@@ -84,8 +86,7 @@ class Coder:
 
     def decode(self, activations: Tensor) -> np.ndarray:
         """Call it after `activations`: an SAE that normalises remembers that batch's scales."""
-        with self._sparse:
-            return as_array(self._call(self.sae.decode, activations))
+        return as_array(self._call(self.sae.decode, activations, self._sparse))
 
     def batches(self, x: np.ndarray) -> Iterator[np.ndarray]:
         rows = max(64, _ACTIVATIONS_AT_ONCE // len(self.decoder))
@@ -98,9 +99,10 @@ class Coder:
         """
         latents = np.flatnonzero(scales)[:: max(1, len(scales) // 16)]
         code = np.zeros(len(scales), np.float32)
-        code[latents] = 10 / scales[latents]
+        sizes = np.random.default_rng(0).uniform(100, 1000, len(latents))  # to dwarf any bias
+        code[latents] = sizes / scales[latents]
         rows = as_array(self.decoder[latents])
-        expected = 10 * (rows / lengths(rows)[:, None].clip(1e-300)).sum(0)
+        expected = (sizes / lengths(rows)) @ rows
         silent, active = (
             self.decode(torch.zeros_like(found := self.activations(x)) + found.new_tensor(values))
             for values in (0 * code, code)

@@ -84,6 +84,7 @@ def _health(dictionary: Dictionary, sample: Sample, runtime: Runtime) -> dict[st
     return vars(measure_health(dictionary, sample.activations, runtime.device))
 
 
+# The cache stores nothing for a transient dictionary, and several steps need its health.
 _measured: WeakKeyDictionary[Dictionary, dict[str, Health]] = WeakKeyDictionary()
 
 
@@ -91,8 +92,7 @@ def health(dictionary: Dictionary, settings: Settings) -> Health:
     (sample,) = samples([dictionary.site], settings)
     known = _measured.setdefault(dictionary, {})
     if sample.key not in known:
-        step = _health.__wrapped__ if dictionary.transient else _health
-        found = step(dictionary, sample, settings.runtime)
+        found = _health(dictionary, sample, settings.runtime)
         known[sample.key] = Health(
             float(found["fvu"]), int(found["tokens"]), found["density"], found["strongest"]
         )
