@@ -28,6 +28,7 @@ parts:
       - file: guide/install
       - file: guide/rerun
       - file: guide/audit
+      - file: guide/saes
       - file: guide/train
       - file: guide/formats
       - file: guide/speed

@@ -135,11 +135,3 @@ def eleuther_weights(site: Site) -> Path:
     name = f"layers.{layer}" + (".mlp" if kind == MLP else "")
     folder = _download(release["repository"], name, release["revision"], release["size"])
     return _only_sae(folder, f"{release['repository']}:{name}")
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("checked_dictionaries", "chosen_sites", "named_dictionaries", "load_dictionary"):
-        from hipace_utils.saes import loading
-
-        return getattr(loading, name)
-    raise AttributeError(name)

@@ -27,6 +27,7 @@ _TYPES: Record = {
     "prepend_bos": int,
     "seqpos_slice": list | tuple,
     "model_from_pretrained_kwargs": dict,
+    "recipe": dict,
 }
 _OTHER_KINDS = {
     "transcoder": "This is a transcoder: it predicts another hook's activations from its input.",
@@ -67,7 +68,7 @@ def _model(record: Record, options: Record, given: Any) -> ModelInfo:
 
 
 def _hook(record: Record, given: str | None) -> str:
-    if not (hook := given or record.get("hook_name")):
+    if not (hook := given or record.get("hook_name") or record.get("hf_hook_name")):
         raise HipaceError(
             "The SAE does not say which hook it reads, and its folder's name does not either. "
             "Give one, as in --hook blocks.6.hook_resid_post."
