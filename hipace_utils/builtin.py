@@ -69,8 +69,8 @@ class Inputs:
     """`families` are a user's own, or the name of a built-in set, which may need the tokenizer."""
 
     families: Sequence[Family] | str
-    templates: Sequence[str]
-    omitted: Sequence[Omission]
+    templates: Sequence[str] = ()
+    omitted: Sequence[Omission] = ()
 
     def families_for(self, model: ModelInfo, settings: Settings) -> Sequence[Family]:
         """A quick run keeps the first few of each built-in split, and no confirmation concepts."""

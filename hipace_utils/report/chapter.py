@@ -72,25 +72,30 @@ class Chapter:
         display(Markdown(dedent(text).strip()), display_id="answer", update=True)
 
     def experiments(
-        self, layers: Sequence[int] = PAPER_LAYERS, kind: str = "hook_resid_post"
+        self,
+        layers: Sequence[int] = PAPER_LAYERS,
+        kind: str = "hook_resid_post",
+        families: str = "wordnet",
     ) -> "dict[int, Experiment]":
-        """By layer, for the chapter's `layers` unless the parameters name a layer or an SAE.
+        """By layer, for the chapter's `layers` and `families` unless the parameters name others.
 
         The first call tells the reader which model and dictionaries are used.
         """
+        from hipace_utils import builtin
         from hipace_utils.experiment import Experiment
         from hipace_utils.report.provenance import declare, provenance
         from hipace_utils.saes.loading import checked_dictionaries
 
+        inputs = builtin.inputs(self.settings, default=families)
         found = checked_dictionaries(self.settings, layers, kind)
         dictionaries = list(found.values())
         if "dictionary_hash" not in self.provenance:
             declare(self, dictionaries)
         self.provenance["dictionary_hash"] |= provenance(dictionaries)["dictionary_hash"]
-        return dict(zip(found, Experiment.of(dictionaries, self.settings), strict=True))
+        return dict(zip(found, Experiment.of(dictionaries, self.settings, inputs), strict=True))
 
-    def experiment(self, layer: int = 6) -> "Experiment":
-        (run,) = self.experiments([layer]).values()
+    def experiment(self, layer: int = 6, families: str = "wordnet") -> "Experiment":
+        (run,) = self.experiments([layer], families=families).values()
         return run
 
     def claim(self, id: str, measured: Measured, **details: Any) -> Result:
