@@ -356,6 +356,7 @@ def test_an_unusable_folder_is_refused_with_the_cause(tmp_path, write, cause):
     ("parts", "cause"),
     [
         ({"W_dec": torch.ones(768, 96)}, "768 latents by 96 dimensions"),
+        ({"W_dec": torch.nn.Linear(96, 768)}, "must be a tensor, not a Linear"),
         ({"encode": lambda x: (x, {})}, "one tensor of one row a token"),
         ({"decode": lambda codes: codes}, r"shapes \[3, 96\] and \[3, 96\]"),
     ],

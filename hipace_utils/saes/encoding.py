@@ -120,7 +120,7 @@ class Coder:
         probe = np.random.default_rng(0).standard_normal((2, self.decoder.shape[1])) * [[1], [8]]
         for scales in (norms, np.sign(norms)):
             gains, fits = self._gains(probe, scales)
-            if fits and not np.isclose(*gains, rtol=1e-2):
+            if fits and not np.isclose(gains[0], gains[1], rtol=1e-2):
                 return scales, True
             if fits:
                 return scales if np.isclose(gains[0], 1, rtol=1e-3) else scales * gains[0], False

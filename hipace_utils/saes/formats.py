@@ -90,22 +90,17 @@ def _from_saelens(folder: Path, listed: Record) -> tuple[Any, Record]:
     saved = _json(folder / CONFIG)
     architecture = saved.get("architecture", "standard")
     check_kind(architecture)
-    known = [
-        r[architecture]
-        for r in (SAE_CLASS_REGISTRY, SAE_TRAINING_CLASS_REGISTRY)
-        if architecture in r
-    ]
+    inference, training = SAE_CLASS_REGISTRY, SAE_TRAINING_CLASS_REGISTRY
+    known = [classes[architecture] for classes in (inference, training) if architecture in classes]
     if not known:
-        raise unknown(
-            "SAE architecture", architecture, SAE_CLASS_REGISTRY | SAE_TRAINING_CLASS_REGISTRY
-        )
+        raise unknown("SAE architecture", architecture, inference | training)
     if "metadata" in saved and not listed:
         names = {f.name for _, config in known for f in fields(config)} | {"architecture"}
         _refuse_others(saved, names)
     for name in ("activation_fn", "activation_fn_str"):
         if saved.get(name, "relu") not in ("relu", "topk"):
             raise unsupported(name, saved[name])
-    kind = known[-1 if "decoder_init_norm" in saved else 0][0]
+    kind, _ = known[-1 if "decoder_init_norm" in saved else 0]  # only training configs have it
     sae = _assembled(kind, *sae_lens_disk_loader(folder, "cpu", overrides))
 
     scaler, scaling = ActivationScaler(listed.get("scale")), sae.cfg.normalize_activations

@@ -90,6 +90,8 @@ def from_object(source: Any) -> tuple[Any, Record]:
             "Expected a name, a folder, or an object with encode, decode and W_dec. This "
             f"{type(source).__name__} has no {missing[0]}."
         )
+    if not isinstance(source.W_dec, Tensor | np.ndarray):
+        raise HipaceError(f"The SAE's W_dec must be a tensor, not a {type(source.W_dec).__name__}.")
     sae = snapshot(source)
     config = getattr(sae, "cfg", None)
     if hasattr(config, "skip_connection") and hasattr(sae, "num_latents"):
