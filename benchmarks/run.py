@@ -15,7 +15,7 @@ import torch
 from benchmarks.contest import Contest
 from hipace_utils.cli.main import reported
 from hipace_utils.errors import unknown
-from hipace_utils.hardware import reuse_freed_memory
+from hipace_utils.memory import reuse_freed_memory
 from hipace_utils.outputs import Outputs
 from hipace_utils.progress import announce
 

@@ -6,7 +6,6 @@ FVU or lower. Activations are captured beforehand, and our time includes fitting
 
 from bisect import bisect_left
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import cache, lru_cache
 from typing import Any
 
@@ -15,14 +14,14 @@ import torch
 from torch import Tensor
 
 from benchmarks.contest import Contest
-from hipace_utils.saes.recipe import Recipe
-from hipace_utils.saes.training import ScratchActivations
-from hipace_utils.saes.training import train
 from hipace_utils.hardware import has_bfloat16
+from hipace_utils.model.corpus import Corpus, samples
 from hipace_utils.model.info import Site, paper_model
+from hipace_utils.saes.local import training_activations
+from hipace_utils.saes.recipe import Recipe
+from hipace_utils.saes.scratch import ScratchActivations
+from hipace_utils.saes.training import train
 from hipace_utils.settings import Settings
-from hipace_utils.model.corpus import samples
-from hipace_utils.saes.local import capture_training_data
 
 TOKENS = 400_000
 RECIPE = Recipe()
@@ -38,10 +37,9 @@ Reconstruct = Callable[[Tensor], Tensor]
 def activations() -> tuple[Tensor, Tensor]:
     """Shuffled training rows and held-out rows, from layer 6 of Pythia-160m."""
     site, settings = Site(paper_model(), paper_model().hook(6)), Settings(device="cpu")
-    with ExitStack() as files:
-        (data,) = capture_training_data([site], TOKENS, settings, files)
+    with training_activations([site], TOKENS, Corpus(), settings.runtime) as (data,):
         rows = next(data.batches(TOKENS, np.random.default_rng(0))).float()
-    return rows, torch.from_numpy(samples([site], settings)[0].load())
+    return rows, torch.from_numpy(samples([site], settings)[0].activations)
 
 
 def batches(size: int) -> tuple[Tensor, ...]:

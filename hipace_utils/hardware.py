@@ -1,9 +1,6 @@
 """Where tensors live, and which matrix product is fastest there."""
 
-import ctypes
-import platform
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
@@ -13,59 +10,37 @@ from torch.overrides import TorchFunctionMode
 
 from hipace_utils.errors import HipaceError
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
-
-
-@cache
-def reuse_freed_memory() -> None:
-    """Let this process keep up to 512 MB of freed tensors for the next ones.
-
-    By default glibc hands large blocks back at once, and faulting them in again takes a third of
-    the time of a pass through the model.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**29)
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**28)
-
 
 def pick_device(name: str | None) -> torch.device:
-    """The named device, or a GPU if there is one, made ready for heavy work."""
-    reuse_freed_memory()
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    device = torch.device(name)
-    present = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}
+    """The named device, or else the first that is here of CUDA, MPS and the CPU."""
+    present = {"cuda": torch.cuda.device_count(), "mps": torch.mps.device_count(), "cpu": 1}
+    device = torch.device(name or next(kind for kind, count in present.items() if count))
     if (device.index or 0) >= present[device.type]:
         raise HipaceError(f"PyTorch finds no device {name!r} here. Use cpu, or leave device unset.")
     return device
 
 
-@cache
+def cpu_has(instructions: str) -> bool:
+    return bool(torch.cpu.get_capabilities().get(instructions))
+
+
 def has_bfloat16(device: torch.device) -> bool:
     """Whether bfloat16 products run in hardware. Emulated, they are slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and cpu_has("avx512_bf16")
 
 
-def integer_limit() -> int:
-    """The largest size of an input to `integer_product`, or 0 if float32 is faster here.
-
-    AVX2 without VNNI adds pairs of products in 16 bits, which leaves 7 bits for the input.
-    """
-    return 127 if torch.cpu._is_vnni_supported() else 63 * torch.cpu._is_avx2_supported()
+def _prefers_onednn(x: Tensor) -> bool:
+    """MKL leaves AMD's AVX-512 unused. On AVX2 it is the faster of the two."""
+    return x.is_cpu and torch.backends.mkldnn.is_available() and cpu_has("avx512_vl")
 
 
-def integer_product(weight: Tensor) -> Callable[[Tensor], Tensor]:
-    """`x @ weight.T` for int8 tensors, as a function of `x`."""
-    if torch.cpu._is_vnni_supported():
-        return lambda x: torch._int_mm(x, weight.T)
-    packed, zero = torch.ops.onednn.qlinear_prepack(weight, None), 64
-    unscaled = torch.ones(len(weight)), torch.zeros(len(weight), dtype=torch.int64)
-    as_floats: tuple[Any, ...] = 1.0, 0, torch.float32, "none", [], ""
-    return lambda x: torch.ops.onednn.qlinear_pointwise(
-        (x + zero).view(torch.uint8), 1.0, zero, packed, *unscaled, None, *as_floats
-    )
+def fast_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`, with no gradient."""
+    if not _prefers_onednn(x):
+        return functional.linear(x, weight, bias)
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 class FastProducts(TorchFunctionMode):
@@ -120,15 +95,3 @@ class FastProducts(TorchFunctionMode):
             return fast_linear(x, self._weights[weight], bias)
         product = fast_linear(x.to(dtype), self._weights[weight]).float()
         return product if bias is None else product.add_(bias)
-
-
-def _prefers_onednn(x: Tensor) -> bool:
-    """MKL leaves AMD's AVX-512 unused. On AVX2 it is the faster of the two."""
-    return x.is_cpu and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_supported()
-
-
-def fast_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias`, with no gradient."""
-    if not _prefers_onednn(x):
-        return functional.linear(x, weight, bias)
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")

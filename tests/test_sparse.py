@@ -7,17 +7,19 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hipace_utils.hardware import cpu_has
 from hipace_utils.saes import kernels, sparse
+from hipace_utils.saes.kernels import integer_limit, integer_product
+from hipace_utils.saes.sparse import encode, sparse_decode, sparse_encode
 from hipace_utils.saes.training import Conditioning
-from hipace_utils.saes.sparse import Adam
-from hipace_utils.saes.sparse import sparse_decode, sparse_encode
-from hipace_utils.hardware import integer_limit, integer_product
 
 
 @pytest.fixture(params=["compiled", "as on a GPU"])
 def unrounded(monkeypatch, request):
-    monkeypatch.setattr(kernels, "suit", lambda x: request.param == "compiled")
-    monkeypatch.setattr(sparse, "integer_limit", lambda: 0)
+    monkeypatch.setattr(kernels, "integer_limit", lambda: 0)
+    if request.param != "compiled":
+        monkeypatch.setattr(sparse, "top_products", lambda x, w, k: encode(x @ w.T, k))
+        monkeypatch.setattr(sparse._CpuDecode, "apply", sparse._weighted_sum)
 
 
 def dense_code(x, encoder, budget):
@@ -62,7 +64,9 @@ def test_sparse_gradients_equal_dense_autograd(unrounded):
 
 @pytest.mark.skipif(not integer_limit(), reason="this processor trains in float32")
 @pytest.mark.parametrize("shape", [(1, 1, 1), (33, 784, 100), (128, 19, 257)])
-def test_the_integer_product_is_exact_up_to_its_limit(shape):
+@pytest.mark.parametrize("hidden", [None, "avx512_vnni"])
+def test_the_integer_product_is_exact_up_to_its_limit(shape, hidden, monkeypatch):
+    monkeypatch.setattr(kernels, "cpu_has", lambda name: name != hidden and cpu_has(name))
     torch.manual_seed(0)
     rows, size, width = shape
     x = (torch.randint(-1, 2, (rows, size)) * integer_limit()).to(torch.int8)
@@ -81,28 +85,6 @@ def test_the_rounded_encoder_finds_nearly_the_same_code():
     torch.testing.assert_close(rounded[both], exact[both], rtol=0.04, atol=0)
 
 
-@pytest.mark.parametrize("uses", [1, 3])
-def test_steps_from_terms_equal_pytorch_s_adam_on_dense_gradients(unrounded, uses):
-    torch.manual_seed(0)
-    ours = [torch.randn(shape, requires_grad=True) for shape in ((70, 9), (70, 9), 9)]
-    theirs = [weights.detach().clone().requires_grad_() for weights in ours]
-    rates = (0.01, 0.02, 0.03)
-    adam = Adam(dict(zip(ours, rates, strict=True)), ours[:2], (0.3, 0.99))
-    assert len(adam.terms) == (2 if kernels.suit(ours[0]) else 0)
-    peer = torch.optim.Adam([{"params": [w]} for w in theirs], betas=(0.3, 0.99), eps=1e-12)
-    for step, x in enumerate(torch.randn(12, 20, 9), 1):
-        code = sparse_encode(x, ours[0], 3, adam.terms.get(ours[0]))
-        decoded = sum(sparse_decode(code, ours[1], adam.terms.get(ours[1])) for _ in range(uses))
-        (decoded + ours[2] - x).square().sum().backward()
-        adam.step(1 / step)
-        (uses * dense_code(x, theirs[0], 3) @ theirs[1] + theirs[2] - x).square().sum().backward()
-        for group, rate in zip(peer.param_groups, rates, strict=True):
-            group["lr"] = rate / step
-        peer.step()
-        peer.zero_grad()
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-4)
-
-
 def test_folded_weights_act_on_raw_activations_as_the_trained_ones_act_on_the_views():
     torch.manual_seed(0)
     x = torch.randn(500, 12) * torch.linspace(1, 2, 12).index_fill(0, torch.tensor(3), 30) + 5
@@ -119,11 +101,11 @@ def test_folded_weights_act_on_raw_activations_as_the_trained_ones_act_on_the_vi
     torch.testing.assert_close(raw, inputs @ encoder.T, rtol=0, atol=0.05)
 
 
-def test_the_compiled_loops_keep_to_the_threads_that_pytorch_was_given():
+def test_the_compiled_loops_leave_the_numbers_of_threads_as_they_were():
     script = (
         "import numba, torch; from hipace_utils.saes.sparse import sparse_encode;"
         "sparse_encode(torch.ones(4, 4), torch.ones(4, 4), 1);"
         "print(torch.get_num_threads(), numba.get_num_threads())"
     )
-    env = {**os.environ, "OMP_NUM_THREADS": "1"}
-    assert subprocess.check_output([sys.executable, "-c", script], env=env).split() == [b"1", b"1"]
+    env = {**os.environ, "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=env).split() == [b"1", b"2"]

@@ -1,61 +1,78 @@
-"""The passes of a training step that PyTorch makes slowly on a CPU, as compiled loops.
+"""The passes of a training step that PyTorch makes slowly on a CPU: 8-bit products and loops.
 
 Positive floats are ordered as their bits are. The loops compare the bits as integers, since those
 comparisons compile to vector instructions.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
 from hipace_utils.cache import compiled
+from hipace_utils.hardware import cpu_has, fast_linear
 
 _GROUP = 16
-_ROWS_A_TASK = 16
-_TINY = np.float32(1e-30)
-
-
-def suit(x: Tensor) -> bool:
-    """Whether these loops can run on `x`. Elsewhere, PyTorch's own operations are quick."""
-    return x.is_cpu
+_SCORES_AT_ONCE = 2**23
 
 
 def _on_tensors(function: Callable[..., None]) -> Callable[..., None]:
     """Compile a loop over arrays into one over tensors, which uses as many threads as PyTorch."""
     kernel: Any = compiled(function, parallel=True)
 
-    def run(*tensors: Tensor) -> None:
-        threads = torch.get_num_threads()
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    def run(*arguments: Tensor | int) -> None:
+        threads, before = torch.get_num_threads(), numba.get_num_threads()
         if torch.get_num_threads() != threads:  # Numba's start-up overwrites OpenMP's setting
             torch.set_num_threads(threads)
-        kernel(*(tensor.detach().numpy() for tensor in tensors))
+        numba.set_num_threads(min(threads, before))
+        kernel(*(a.detach().numpy() if isinstance(a, Tensor) else a for a in arguments))
+        numba.set_num_threads(before)
 
     return run
 
 
-@compiled
-def _largest_size(values: np.ndarray) -> np.float32:
-    bits, largest = values.view(np.int32), np.int32(0)
-    for place in range(len(bits)):
-        largest = max(largest, np.int32(bits[place] & 0x7FFFFFFF))
-    return np.int32(largest).view(np.float32)
-
-
 @_on_tensors
-def round_rows(x: np.ndarray, whole: np.ndarray, steps: np.ndarray, limit: np.ndarray) -> None:
-    """Write each row of `x` as its entry of `steps` times a row of `whole`, within `limit[0]`."""
-    for row in prange(len(x)):
+def _round_rows(x: np.ndarray, limit: int, whole: np.ndarray, steps: np.ndarray) -> None:
+    for row in numba.prange(len(x)):
         source, target = x[row], whole[row]
-        scale = limit[0] / (_largest_size(source) + _TINY)
+        bits, largest = source.view(np.int32), np.int32(0)
+        for axis in range(len(bits)):
+            largest = max(largest, np.int32(bits[axis] & 0x7FFFFFFF))
+        scale = np.float32(limit) / (np.int32(largest).view(np.float32) + np.float32(1e-30))
         steps[row] = 1 / scale
         for axis in range(len(source)):
             target[axis] = np.int32(np.rint(source[axis] * scale))
+
+
+def _to_int8(x: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+    """Each row as whole numbers within `limit`, and the step that they count."""
+    whole, steps = torch.empty_like(x, dtype=torch.int8), x.new_empty(len(x))
+    _round_rows(x, limit, whole, steps)
+    return whole, steps
+
+
+def integer_limit() -> int:
+    """The largest size of an input to `integer_product`, or 0 if float32 is faster here.
+
+    AVX2 without VNNI adds pairs of products in 16 bits, which leaves 7 bits for the input.
+    """
+    return 127 if cpu_has("avx512_vnni") else 63 * cpu_has("avx2")
+
+
+def integer_product(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    """`x @ weight.T` for int8 tensors, as a function of `x`."""
+    if cpu_has("avx512_vnni"):
+        return lambda x: torch._int_mm(x, weight.T)
+    packed, zero = torch.ops.onednn.qlinear_prepack(weight, None), 64
+    unscaled = torch.ones(len(weight)), torch.zeros(len(weight), dtype=torch.int64)
+    as_floats: tuple[Any, ...] = 1.0, 0, torch.float32, "none", [], ""
+    return lambda x: torch.ops.onednn.qlinear_pointwise(
+        (x + zero).view(torch.uint8), 1.0, zero, packed, *unscaled, None, *as_floats
+    )
 
 
 @compiled
@@ -73,15 +90,14 @@ def _bar(values: np.ndarray, count: int) -> int:
 
 
 @compiled
-def _candidates(bits: np.ndarray, count: int, maxima: np.ndarray, found: np.ndarray) -> int:
-    """List in `found` a few entries that include the `count` largest, and return their number.
+def _candidates(bits: np.ndarray, count: int) -> np.ndarray:
+    """The places of a few entries that include the `count` largest.
 
     `bits` is dealt out in turn to groups. No winner is below the `count`-th largest of their
-    `maxima`, so most groups are never searched.
+    maxima, so most groups are never searched.
     """
-    groups = len(maxima)
-    for group in range(groups):
-        maxima[group] = 0
+    groups = -(-len(bits) // _GROUP)
+    maxima, found = np.zeros(groups, np.int32), np.empty(len(bits), np.int32)
     for start in range(0, len(bits), groups):
         part = bits[start : start + groups]
         for group in range(len(part)):
@@ -92,29 +108,7 @@ def _candidates(bits: np.ndarray, count: int, maxima: np.ndarray, found: np.ndar
             for place in range(group, len(bits), groups):
                 found[size] = place
                 size += bits[place] >= bar
-    return size
-
-
-@compiled
-def _pick(
-    scores: np.ndarray,
-    maxima: np.ndarray,
-    found: np.ndarray,
-    sizes: np.ndarray,
-    values: np.ndarray,
-    indices: np.ndarray,
-) -> None:
-    """One row of `keep_largest`. `maxima`, `found` and `sizes` are room to work in."""
-    bits, budget = scores.view(np.int32), len(values)
-    count = _candidates(bits, budget, maxima, found)
-    for place in range(count):
-        sizes[place] = bits[found[place]]
-    bar, kept = _bar(sizes[:count], budget), 0
-    for tied in (False, True):
-        for place in range(count):
-            if kept < budget and (sizes[place] == bar if tied else sizes[place] > bar):
-                values[kept], indices[kept] = scores[found[place]], found[place]
-                kept += 1
+    return found[:size]
 
 
 @_on_tensors
@@ -122,85 +116,41 @@ def keep_largest(
     scores: np.ndarray, steps: np.ndarray, values: np.ndarray, indices: np.ndarray
 ) -> None:
     """Write the largest positive of `scores * steps` into rows of zeros, `values` and `indices`."""
-    rows, width = scores.shape
-    for task in prange(-(-rows // _ROWS_A_TASK)):
-        scaled, maxima = np.empty(width, np.float32), np.empty(-(-width // _GROUP), np.int32)
-        found, sizes = np.empty(width, np.int32), np.empty(width, np.int32)
-        for row in range(task * _ROWS_A_TASK, min(rows, (task + 1) * _ROWS_A_TASK)):
-            whole = scores[row]
-            for latent in range(width):
-                scaled[latent] = np.float32(whole[latent]) * steps[latent]
-            _pick(scaled, maxima, found, sizes, values[row], indices[row])
+    budget = values.shape[1]
+    for row in numba.prange(len(scores)):
+        whole, scaled = scores[row], np.empty(len(steps), np.float32)
+        for latent in range(len(steps)):
+            scaled[latent] = np.float32(whole[latent]) * steps[latent]
+        bits = scaled.view(np.int32)
+        found = _candidates(bits, budget)
+        bar, kept = _bar(bits[found], budget), 0
+        for tied in (False, True):
+            for latent in found:
+                if kept < budget and (bits[latent] == bar if tied else bits[latent] > bar):
+                    values[row, kept], indices[row, kept] = scaled[latent], latent
+                    kept += 1
+
+
+def top_products(x: Tensor, encoder: Tensor, budget: int) -> tuple[Tensor, Tensor]:
+    """The `budget` largest of each row of `x @ encoder.T`, clipped at 0, and their latents."""
+    values, indices = x.new_zeros(len(x), budget), x.new_zeros(len(x), budget, dtype=torch.int64)
+    x_steps, steps = x.new_ones(len(x)), x.new_ones(len(encoder))
+    if limit := integer_limit():
+        (x, x_steps), (encoder, steps) = _to_int8(x, limit), _to_int8(encoder, 127)
+    product = integer_product(encoder) if limit else partial(fast_linear, weight=encoder)
+    rows = max(128, _SCORES_AT_ONCE // len(encoder))
+    for part, *code in zip(*(t.split(rows) for t in (x, values, indices)), strict=True):
+        keep_largest(product(part), steps, *code)
+    return values * x_steps[:, None], indices
 
 
 @_on_tensors
 def chosen_products(x: np.ndarray, atoms: np.ndarray, indices: np.ndarray, out: np.ndarray) -> None:
     """`out[row, place]` is the inner product of `x[row]` and `atoms[indices[row, place]]`."""
-    for row in prange(len(x)):
+    for row in numba.prange(len(x)):
         source = x[row]
         for place in range(indices.shape[1]):
             atom, total = atoms[indices[row, place]], np.float32(0)
             for axis in range(len(source)):
                 total += source[axis] * atom[axis]
             out[row, place] = total
-
-
-@compiled
-def order_by_latent(latents: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """A stable counting sort: the order, and the `width + 1` edges between its latents."""
-    edges = np.zeros(width + 2, np.int64)
-    for latent in latents:
-        edges[latent + 2] += 1
-    for latent in range(width):
-        edges[latent + 2] += edges[latent + 1]
-    order = np.empty(len(latents), np.int64)
-    for place, latent in enumerate(latents):
-        order[edges[latent + 1]] = place
-        edges[latent + 1] += 1
-    return order, edges[:-1]
-
-
-@compiled
-def _sum_terms(rows: np.ndarray, samples: np.ndarray, scales: np.ndarray, out: np.ndarray) -> None:
-    """`scales @ rows[samples]`, two terms at a time so that their waits for memory overlap."""
-    for axis in range(len(out)):
-        out[axis] = 0
-    for first in range(0, len(samples), 2):
-        second = min(first + 1, len(samples) - 1)
-        a, u = rows[samples[first]], scales[first]
-        b, v = rows[samples[second]], scales[second] * (second > first)
-        for axis in range(len(out)):
-            out[axis] += u * a[axis] + v * b[axis]
-
-
-@_on_tensors
-def adam_from_terms(
-    weights: np.ndarray,
-    moments: np.ndarray,
-    rows: np.ndarray,
-    samples: np.ndarray,
-    scales: np.ndarray,
-    edges: np.ndarray,
-    constants: np.ndarray,
-) -> None:
-    """One Adam step on each row of `weights`, whose gradient is summed just before it is used.
-
-    Latent `i`'s gradient is `scales * rows[samples]`, summed from `edges[i]` to `edges[i + 1]`.
-    """
-    width, size = weights.shape
-    for task in prange(-(-width // _ROWS_A_TASK)):
-        rate, keep_mean, keep_square, epsilon = constants[:4]
-        one = np.float32(1)
-        gradient = np.empty(size, np.float32)
-        for latent in range(task * _ROWS_A_TASK, min(width, (task + 1) * _ROWS_A_TASK)):
-            start, end = edges[latent], edges[latent + 1]
-            _sum_terms(rows, samples[start:end], scales[start:end], gradient)
-            weight, mean, square = weights[latent], moments[latent, 0], moments[latent, 1]
-            for axis in range(size):
-                slope = gradient[axis]
-                new_mean = keep_mean * mean[axis] + (one - keep_mean) * slope
-                new_square = keep_square * square[axis] + (one - keep_square) * slope * slope
-                # A silent latent's moments would decay into subnormal numbers, which are slow.
-                mean[axis] = new_mean if abs(new_mean) > _TINY else 0
-                square[axis] = new_square if new_square > _TINY else 0
-                weight[axis] -= rate * new_mean / (np.sqrt(new_square) + epsilon)

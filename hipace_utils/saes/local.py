@@ -1,13 +1,15 @@
 """Local dictionaries: trained on first use, with one pass of the model for all their hooks."""
 
+import re
+import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from hipace_utils import lock
-from hipace_utils.cache import cached
+from hipace_utils import cache, lock
 from hipace_utils.errors import HipaceError
+from hipace_utils.memory import free_memory
 from hipace_utils.model.corpus import Corpus, capture
 from hipace_utils.model.info import Site
 from hipace_utils.progress import announce
@@ -16,54 +18,97 @@ from hipace_utils.saes.recipe import Recipe
 from hipace_utils.settings import Runtime, Settings
 
 if TYPE_CHECKING:
-    from hipace_utils.saes.training import ScratchActivations
+    import torch
+
+    from hipace_utils.saes.scratch import ScratchActivations
 
 Job = tuple[Site, Recipe]
 
-
-def capture_training_data(
-    sites: Sequence[Site], tokens: int, corpus: Corpus, runtime: Runtime, files: ExitStack
-) -> "list[ScratchActivations]":
-    """Up to `tokens` activations at each site, in scratch files that `files` will close."""
-    from hipace_utils.saes.training import ScratchActivations
-
-    stores = [files.enter_context(closing(ScratchActivations(site.width))) for site in sites]
-    for batch in capture(sites, corpus, runtime, tokens):
-        for scratch, rows in zip(stores, batch, strict=True):
-            scratch.append(rows.values)
-    if (found := min(scratch.rows for scratch in stores)) < tokens:
-        announce(f"The corpus ends after {found:,} training tokens, of {tokens:,} asked for.")
-    return stores
+MOST_CPU_PRODUCTS = 1e16
+"""About a day of one core, and 1,300 times the locked recipe on Pythia-160m."""
 
 
-@cached(version=[1, lock.section("recipe")], each=True)
+def _refuse_oversized(jobs: Sequence[Job], device: "torch.device") -> None:
+    """Name every limit that the largest job is over."""
+    import torch
+
+    def over(needed: int, free: int, room: str) -> list[str]:
+        fault = f"{needed / 1e9:,.1f} GB of {room}, where {free / 1e9:,.1f} GB are free"
+        return [fault] if needed > free else []
+
+    memory = max(recipe.bytes_needed(site.width) for site, recipe in jobs)
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else free_memory()
+    scratch = sum({site: 2 * site.width * recipe.tokens for site, recipe in jobs}.values())
+    stored = sum(8 * site.width * recipe.width for site, recipe in jobs)
+    faults = over(memory, free, "memory")
+    faults += over(scratch + stored, shutil.disk_usage(cache.root()).free, "disk in HIPACE_CACHE")
+    products = max(recipe.products_needed(site.width) for site, recipe in jobs)
+    if device.type == "cpu" and products > MOST_CPU_PRODUCTS:
+        faults += [f"{products:.1e} multiplications, where a CPU's limit is {MOST_CPU_PRODUCTS:g}"]
+    if faults:
+        raise HipaceError(
+            f"This training needs {'; and '.join(faults)}. Use fewer tokens, passes, hooks or "
+            "latents."
+        )
+
+
+@contextmanager
+def training_activations(
+    sites: Sequence[Site], tokens: int, corpus: Corpus, runtime: Runtime
+) -> "Iterator[list[ScratchActivations]]":
+    """Up to `tokens` activations of the training text at each site, on disk while this lasts."""
+    from hipace_utils.saes.scratch import ScratchActivations
+
+    with ExitStack() as files:
+        stores = [files.enter_context(closing(ScratchActivations(site.width))) for site in sites]
+        for batch in capture(sites, corpus, runtime, tokens):
+            for scratch, rows in zip(stores, batch, strict=True):
+                scratch.append(rows.values)
+        if (found := min(scratch.rows for scratch in stores)) < tokens:
+            announce(f"The corpus ends after {found:,} training tokens, of {tokens:,} asked for.")
+        yield stores
+
+
+def saelens_metadata(site: Site, corpus: Corpus) -> dict[str, Any]:
+    """What SAELens needs in order to feed an SAE what `training_activations` gave it."""
+    head = re.fullmatch(r"(.*hook_z)\.(\d+)", site.hook)
+    return {
+        "model_name": site.model.name,
+        "model_revision": site.model.revision,
+        "model_class_name": "TransformerBridge" if "hook_" in site.hook else "AutoModelForCausalLM",
+        "model_from_pretrained_kwargs": {"center_writing_weights": True} if site.centred else {},
+        "hook_name": head[1] if head else site.hook,
+        "hook_head_index": int(head[2]) if head else None,
+        "dataset_path": corpus.label,
+        "context_size": lock.section("corpus")["context"],
+        "seqpos_slice": [1, None],
+        "prepend_bos": site.bos,
+        "sequence_separator_token": None,
+        "exclude_special_tokens": True,
+    }
+
+
+@cache.cached(version=[1, lock.section("recipe")], each=True)
 def _dictionaries(jobs: list[Job], corpus: Corpus, runtime: Runtime) -> Iterator[object]:
     from hipace_utils.hardware import pick_device
     from hipace_utils.saes.training import train
 
+    device = pick_device(runtime.device)
+    _refuse_oversized(jobs, device)
     sites = list(dict.fromkeys(site for site, _ in jobs))
-    with ExitStack() as files:
-        stores = capture_training_data(sites, jobs[0][1].tokens, corpus, runtime, files)
-        data = dict(zip(sites, stores, strict=True))
-        for index, (site, recipe) in enumerate(jobs):
-            if data[site].rows < recipe.width:
+    with training_activations(sites, jobs[0][1].tokens, corpus, runtime) as stores:
+        for site, recipe in jobs:
+            data = stores[sites.index(site)]
+            if data.rows < recipe.width:
                 raise HipaceError(
-                    f"{corpus.label} gives {data[site].rows:,} training tokens, fewer than the "
+                    f"{corpus.label} gives {data.rows:,} training tokens, fewer than the "
                     f"{recipe.width:,} latents. Use more text or a smaller width."
                 )
-            sae = train(data[site], recipe, pick_device(runtime.device), f"Training {site.hook}")
-            for name, value in {
-                "model_name": site.model.name,
-                "model_revision": site.model.revision,
-                "hook_name": site.hook,
-                "prepend_bos": False,
-                "dataset_path": corpus.label,
-                "trained_as": recipe.architecture,
-                "recipe": {**recipe.model_dump(), "tokens": data[site].rows},
-            }.items():
+            sae = train(data, recipe, device, f"Training {site.hook}")
+            used = {**recipe.model_dump(), "tokens": data.rows}
+            ours = {"trained_as": recipe.architecture, "recipe": used}
+            for name, value in (saelens_metadata(site, corpus) | ours).items():
                 sae.cfg.metadata[name] = value
-            if all(later != site for later, _ in jobs[index + 1 :]):
-                data[site].close()
             yield partial(store, sae, site)
 
 

@@ -11,6 +11,8 @@ _LOCKED = lock.section("recipe")
 _QUICK = {"width": 512, "tokens": 12_000, "passes": 5}
 WIDEST = 2**20
 WIDEST_ARCHETYPAL = 2**14
+SAMPLE_ROWS = 16_384
+"""The fewest rows from which training takes its starting point."""
 
 
 class Recipe(Options):
@@ -19,8 +21,10 @@ class Recipe(Options):
     )
     width: Whole = Field(_LOCKED["width"], ge=16, le=WIDEST, description="number of latents")
     budget: Whole = Field(_LOCKED["budget"], ge=1, description="active latents a token")
-    tokens: Whole = Field(_LOCKED["tokens"], ge=1000, description="training tokens")
-    passes: Whole = Field(_LOCKED["passes"], ge=1, description="times that each token is seen")
+    tokens: Whole = Field(_LOCKED["tokens"], ge=1000, le=10**12, description="training tokens")
+    passes: Whole = Field(
+        _LOCKED["passes"], ge=1, le=10**6, description="times that each token is seen"
+    )
     seed: Seed = Field(0, description="seed for the starting point and the order of tokens")
 
     @model_validator(mode="after")
@@ -37,6 +41,21 @@ class Recipe(Options):
                 f"{WIDEST_ARCHETYPAL}"
             )
         return self
+
+    def bytes_needed(self, d_in: int) -> int:
+        """Memory for the weights, gradients and Adam's moments, the starting sample and a batch."""
+        weights = self.width * (2 * d_in + self._mixing_columns)
+        rows = max(min(self.tokens, SAMPLE_ROWS), self.width) + d_in
+        return 4 * (5 * weights + 3 * rows * d_in + _LOCKED["batch"] * self.width // 8)
+
+    def products_needed(self, d_in: int) -> float:
+        """Multiplications for the whole run."""
+        a_token = self.width * d_in * (1 + 3 * self._mixing_columns / _LOCKED["batch"])
+        return float(self.passes * self.tokens * a_token)
+
+    @property
+    def _mixing_columns(self) -> int:
+        return self.width if self.architecture == "archetypal" else 0
 
 
 def local_recipe(settings: Settings) -> Recipe:

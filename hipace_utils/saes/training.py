@@ -1,9 +1,8 @@
 """Training a TopK, Matryoshka or Archetypal SAE on real activations."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -12,21 +11,28 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch.nn.functional import linear, normalize, pad
 
-from hipace_utils import cache, lock
+from hipace_utils import lock
 from hipace_utils.hardware import FastProducts, fast_linear, has_bfloat16
 from hipace_utils.progress import progress
 from hipace_utils.saes.dictionary import topk_sae
-from hipace_utils.saes.recipe import Recipe
+from hipace_utils.saes.recipe import SAMPLE_ROWS, Recipe
+from hipace_utils.saes.scratch import ScratchActivations
 from hipace_utils.saes.sparse import (
-    Adam,
     Code,
     archetypal_atoms,
+    learning,
     loss,
     sparse_decode,
     sparse_encode,
 )
 
+_RULES = lock.section("recipe")
 _CONSTANT_COLUMNS = 16
+_FEWEST_STEPS = 100
+_LLOYD_ROUNDS = 8
+
+Decoder = tuple[Callable[[], Tensor], dict[Tensor, float]]
+"""A function that gives the atoms, and the weights behind them with their learning rates."""
 
 
 class Conditioning:
@@ -45,18 +51,16 @@ class Conditioning:
         centred = (sample - self.mean).T.contiguous()
         covariance = fast_linear(centred, centred) / (len(sample) - 1)
         variances, axes = torch.linalg.eigh(covariance.cpu().double())
-        variances = variances.clamp_min(
-            0.01 * float(variances.median()) + 1e-9 * float(variances[-1])
-        )
+        variances = variances.clamp_min(0.01 * variances.median() + 1e-9 * variances[-1])
 
         def gains(wanted: Tensor) -> Tensor:
             return (wanted / wanted.sum() / variances).sqrt()
 
         shrunk = variances.clamp_max(variances[-2])
-        self._largest_axis = axes[:, -1].to(sample).contiguous()
+        self._largest_axis = axes[:, -1].float().to(sample).contiguous()
         self._gain, self._largest_gain = gains(shrunk)[-2:].tolist()
-        evened = ((axes * gains(shrunk ** (1 - whitening))) @ axes.T).to(sample)
-        self._to_input = torch.nn.Parameter(evened, requires_grad=False)
+        evened = ((axes * gains(shrunk ** (1 - whitening))) @ axes.T).float().to(sample)
+        self._to_input = Parameter(evened, requires_grad=False)
         self._constant = 0.3 * len(self.mean) ** -0.5
         self._products = FastProducts(rounded=True)
 
@@ -88,64 +92,6 @@ class Conditioning:
         raw_encoder, shift = fast_linear(weights, self._to_input), self._target_view(offset, -1)
         bias = self._constant * constants.sum(1) + raw_encoder @ shift
         return raw_encoder, self._target_view(decoder, -1), self.mean + shift, bias
-
-
-_BLOCK_ROWS = 256
-_BUFFER_BYTES = 2**27
-
-
-class ScratchActivations:
-    """Rows in bfloat16, in a nameless file that the system removes even after a kill."""
-
-    def __init__(self, d_model: int) -> None:
-        self.d_model, self.rows = d_model, 0
-        with cache.writing():
-            cache.root().mkdir(parents=True, exist_ok=True)
-            self._file = TemporaryFile(dir=cache.root())  # noqa: SIM115
-
-    def close(self) -> None:
-        self._file.close()
-
-    def append(self, activations: Tensor) -> None:
-        with cache.writing():
-            self._file.write(activations.to("cpu", torch.bfloat16).view(torch.int16).numpy().data)
-            self._file.flush()
-        self.rows += len(activations)
-
-    def _read(self, left: Tensor, starts: np.ndarray) -> Tensor:
-        """The rows `left`, followed by the blocks that begin at `starts`."""
-        filled = len(left)
-        buffer = np.empty((filled + len(starts) * _BLOCK_ROWS, self.d_model), dtype=np.int16)
-        buffer[:filled] = left.view(torch.int16).numpy()
-        for start in np.sort(starts):
-            self._file.seek(int(start) * self.d_model * 2)
-            filled += self._file.readinto(buffer[filled : filled + _BLOCK_ROWS].data) // (
-                self.d_model * 2
-            )
-        return torch.from_numpy(buffer[:filled]).view(torch.bfloat16)
-
-    def batches(self, size: int, rng: np.random.Generator) -> Iterator[Tensor]:
-        """Shuffled batches without end. Every row comes once in each pass."""
-        blocks = max(1, _BUFFER_BYTES // (_BLOCK_ROWS * self.d_model * 2))
-        left = torch.empty((0, self.d_model), dtype=torch.bfloat16)
-        while True:
-            starts = rng.permutation(np.arange(0, self.rows, _BLOCK_ROWS))
-            for some in np.array_split(starts, -(-len(starts) // blocks)):
-                rows = self._read(left, some)
-                order = torch.from_numpy(rng.permutation(len(rows)))
-                whole = len(rows) - len(rows) % size
-                for first in range(0, whole, size):
-                    yield rows.index_select(0, order[first : first + size])
-                left = rows[order[whole:]]
-
-
-_RULES = lock.section("recipe")
-_SAMPLE_ROWS = 16_384
-_FEWEST_STEPS = 100
-_LLOYD_ROUNDS = 8
-
-Decoder = tuple[Callable[[], Tensor], dict[Tensor, float]]
-"""A function that gives the atoms, and the weights behind them with their learning rates."""
 
 
 def _k_means(points: Tensor, count: int) -> Tensor:
@@ -190,14 +136,13 @@ def _start_encoder(
     return Parameter(encoder), float((guess * targets).sum() / guess.square().sum())
 
 
-def train(data: ScratchActivations, recipe: Recipe, device: torch.device, label: str) -> Any:
-    """A trained SAE, as an SAELens TopK object that reads raw activations."""
+def _fit(data: ScratchActivations, recipe: Recipe, device: torch.device, label: str) -> Any:
     rng = np.random.default_rng(recipe.seed)
-    rows = min(data.rows, max(_SAMPLE_ROWS, recipe.width))
+    rows = min(data.rows, max(SAMPLE_ROWS, recipe.width))
     sample = next(data.batches(rows, rng)).to(device, torch.float32)
     conditioning = Conditioning(sample, _RULES["whitening"])
     # Adam moves every entry by about the rate, and a unit atom's entries scale as 1/sqrt(d).
-    rate = _RULES["rate_times_root_d"] / math.sqrt(data.d_model)
+    rate = _RULES["rate_times_root_d"] / math.sqrt(data.d_in)
     start = _archetypal_decoder if recipe.architecture == "archetypal" else _free_decoder
     atoms, rates = start(conditioning.targets(sample), recipe.width, rate)
     encoder, gain = _start_encoder(conditioning, atoms(), sample[-2048:], recipe.budget)
@@ -207,18 +152,30 @@ def train(data: ScratchActivations, recipe: Recipe, device: torch.device, label:
     seen = recipe.passes * data.rows
     size = max(32, min(_RULES["batch"], seen // _FEWEST_STEPS))
     steps = seen // size
-    adam = Adam({encoder: rate, offset: rate, **rates}, [encoder, atoms()], tuple(_RULES["betas"]))
+    groups = [{"params": [w], "lr": lr} for w, lr in {encoder: rate, offset: rate, **rates}.items()]
+    adam = torch.optim.Adam(groups, betas=tuple(_RULES["betas"]), eps=1e-12, fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        adam, lambda step: min((step + 1) / (_RULES["warm_up"] * steps), 1 - step / steps)
+    )
     nested = _RULES["matryoshka_shares"] if recipe.architecture == "matryoshka" else []
     prefixes = [max(1, round(share * recipe.width)) for share in nested]
 
     batches = data.batches(size, rng)
-    for step in progress(range(steps), label):
-        (targets, inputs), decoder = conditioning.views(next(batches)), atoms()
-        values, indices = sparse_encode(inputs, encoder, recipe.budget, adam.terms.get(encoder))
-        decode = partial(sparse_decode, atoms=decoder, collected=adam.terms.get(decoder))
+    for _ in progress(range(steps), label):
+        targets, inputs = conditioning.views(next(batches))
+        values, indices = sparse_encode(inputs, encoder, recipe.budget)
+        decode = partial(sparse_decode, atoms=atoms())
         loss(targets - offset, Code(gain * values, indices), decode, prefixes).backward()
-        adam.step(min((step + 1) / (_RULES["warm_up"] * steps), 1 - step / steps))
+        adam.step()
+        adam.zero_grad()
+        schedule.step()
 
     with torch.no_grad():
         raw_encoder, decoder, centre, bias = conditioning.fold(gain * encoder, atoms(), offset)
     return topk_sae(raw_encoder, decoder, centre, bias, recipe.budget)
+
+
+def train(data: ScratchActivations, recipe: Recipe, device: torch.device, label: str) -> Any:
+    """A trained SAE, as an SAELens TopK object that reads raw activations."""
+    with learning(device):
+        return _fit(data, recipe, device, label)
