@@ -24,6 +24,7 @@ from scipy import sparse
 
 from hipace_utils.errors import HipaceError
 from hipace_utils.keys import code_of, digest, file_digest, package_digest
+from hipace_utils.outputs import expanded
 from hipace_utils.progress import announce
 
 MANIFEST = "manifest.json"
@@ -39,7 +40,7 @@ _READERS: dict[str, Callable[[Path], Any]] = {
 
 
 def root() -> Path:
-    return Path(os.environ.get("HIPACE_CACHE") or user_cache_path("hipace")).expanduser().absolute()
+    return expanded(os.environ.get("HIPACE_CACHE") or user_cache_path("hipace")).absolute()
 
 
 @contextmanager

@@ -35,7 +35,7 @@ _RELEASED = {
     "comparison.html": rb'<!doctype html>\n<html lang="en">.*<h2>Every cell</h2>',
     "families.csv": rb"(cell,)?family,split,size,alpha,lambda_c,",
     "table.csv": rb"cell,(error\n|(error,)?model,hook,architecture,width,budget,seed,verdict,)",
-    "handout*.pdf": rb"%PDF.*Feature absorption.*Skia/PDF",
+    "handout*.pdf": rb"%PDF.*/Title \(HiPACE\).*/Producer \(Skia",
     BUILD_MARK: rb"(executed|published)\Z",
 }
 

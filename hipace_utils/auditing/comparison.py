@@ -15,7 +15,7 @@ from scipy.special import stdtr, stdtrit
 from hipace_utils.auditing.audit import FAMILIES, REPORT, SUMMARY
 from hipace_utils.auditing.page import Worded, render
 from hipace_utils.errors import HipaceError
-from hipace_utils.outputs import Outputs, as_csv
+from hipace_utils.outputs import Outputs, as_csv, expanded
 from hipace_utils.saes.health import UNFIT
 from hipace_utils.stats import LEVEL, Estimate
 
@@ -226,7 +226,7 @@ def _opened(folder: Path, name: str, alone: bool) -> Comparison:
 def compare(folders: Sequence[str | Path], out: str | Path | None = None) -> Comparison:
     """Compare finished audits or sweeps. With `out`, write the page and the differences there."""
     given = [folders] if isinstance(folders, str | Path) else folders
-    paths = [Path(folder).expanduser().resolve() for folder in given]
+    paths = [expanded(folder).resolve() for folder in given]
     if not paths or len(set(paths)) < len(paths):
         raise HipaceError("Give the folders of the audits to compare, each once.")
     outputs = None if out is None else Outputs(out, [PAGE, DIFFERENCES])

@@ -36,7 +36,7 @@ def _declared(notebook: Path) -> dict[str, Any]:
     try:
         nbformat.validate(nbformat.read(notebook, as_version=4))
         return sources.declared_parameters(notebook)
-    except (ValueError, SyntaxError, AttributeError, KeyError, nbformat.ValidationError) as error:
+    except Exception as error:  # nbformat reports a malformed file in many ways
         reason = str(error).partition("\n")[0]
         raise HipaceError(
             f"{notebook} is not a notebook whose parameters are plain values: {reason}"

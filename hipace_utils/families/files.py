@@ -10,6 +10,7 @@ from typing import Any
 from hipace_utils.errors import HipaceError
 from hipace_utils.families.family import Family, Omission, nested
 from hipace_utils.families.parsing import DEEPEST, Pairs, read_text, read_tree
+from hipace_utils.outputs import expanded
 from hipace_utils.progress import announce
 
 MOST_FAMILIES, MOST_CHILDREN, MOST_ROWS, LONGEST_WORD = 5_000, 100_000, 300_000, 100
@@ -29,7 +30,9 @@ def _tidy(text: str) -> str:
 
 def _checked(text: str, longest: int, where: str) -> str:
     if "\n" in text.strip():
-        raise HipaceError(f"{where}: {text[:40]!r} runs over lines. Close its quotes, or join them.")
+        raise HipaceError(
+            f"{where}: {text[:40]!r} runs over lines. Close its quotes, or join them."
+        )
     if len(text := _tidy(text)) > longest:
         raise HipaceError(f"{where}: {text[:40]!r}... is over the limit of {longest} characters.")
     if any(unicodedata.category(c) in ("Cc", "Cs") for c in text):
@@ -180,7 +183,7 @@ def read_families(given: str | Path | Mapping[str, Any]) -> tuple[list[Family], 
     tree: Any = given
     source = "`families`"
     if isinstance(given, str | Path):
-        path, source = Path(given), str(given)
+        path, source = expanded(given), str(given)
         if path.suffix.lower() not in _TREES:
             return _collect(_table_rows(path), source)
         tree = read_tree(path, "families")
@@ -196,7 +199,7 @@ def read_templates(given: str | Path | Collection[str]) -> tuple[list[str], list
     lines: Any = given
     source = "`templates`"
     if isinstance(given, str | Path):
-        path, source = Path(given), str(given)
+        path, source = expanded(given), str(given)
         is_tree = path.suffix.lower() in _TREES
         lines = (
             read_tree(path, "templates") if is_tree else read_text(path, "templates").split("\n")

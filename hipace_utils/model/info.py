@@ -16,6 +16,7 @@ from hipace_utils.cache import cached
 from hipace_utils.errors import HipaceError
 from hipace_utils.keys import digest, file_digest
 from hipace_utils.model.hub import reason, snapshot
+from hipace_utils.outputs import expanded
 from hipace_utils.settings import Runtime
 
 RESIDUAL, BEFORE, MIDDLE = "hook_resid_post", "hook_resid_pre", "hook_resid_mid"
@@ -162,7 +163,7 @@ def model_info(model: Any, revision: str | None = None) -> ModelInfo:
         from hipace_utils.model.loading import borrow
 
         return borrow(model)
-    name, paper, folder = str(model), paper_model(), Path(model).expanduser()
+    name, paper, folder = str(model), paper_model(), expanded(model)
     if name.lower() == paper.name.lower() and revision in (None, "main", paper.revision):
         return paper
     if (folder / "config.json").is_file():

@@ -19,6 +19,7 @@ from hipace_utils.families import wordnet
 from hipace_utils.keys import digest, file_digest
 from hipace_utils.model.hub import downloading, reason
 from hipace_utils.model.tokenizer import Tokenizer
+from hipace_utils.outputs import expanded
 
 # A long text is cut before a space, so that no word or marker is split.
 _PIECE = re.compile(r".{1,20000}(?= |\Z)|.{1,20000}", re.DOTALL)
@@ -64,7 +65,7 @@ class Corpus:
 
     @property
     def _path(self) -> Path:
-        return Path(self.source or "").expanduser()
+        return expanded(self.source or "")
 
     @property
     def _suffix(self) -> str:

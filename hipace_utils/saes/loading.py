@@ -14,6 +14,7 @@ from hipace_utils.errors import HipaceError
 from hipace_utils.keys import digest, file_digest
 from hipace_utils.model.corpus import samples
 from hipace_utils.model.info import RESIDUAL, Site, model_info
+from hipace_utils.outputs import expanded
 from hipace_utils.saes.dictionary import Dictionary, read_weight
 from hipace_utils.saes.health import checked
 from hipace_utils.saes.local import trained_dictionaries
@@ -107,7 +108,7 @@ def load_dictionary(source: Any, settings: Settings, model: Any = None) -> Dicti
         return named_dictionaries(sites, settings.model_copy(update={"dictionary": source}))[0]
     found = locate(str(source), settings.hook) if isinstance(source, str | Path) else None
     if isinstance(found, Path):
-        name = found.parent.name if Path(source).expanduser().exists() else str(source)
+        name = found.parent.name if expanded(source).exists() else str(source)
         return _Checkpoint(found).opened(name, settings, model)
 
     from hipace_utils.saes.objects import from_object, prepared

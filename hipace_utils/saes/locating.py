@@ -9,6 +9,7 @@ from hipace_utils import lock
 from hipace_utils.errors import HipaceError, unknown
 from hipace_utils.model.hub import snapshot
 from hipace_utils.model.info import MLP, Site, parse_hook
+from hipace_utils.outputs import expanded
 from hipace_utils.saes.dictionary import CONFIG, FILES, WEIGHTS
 from hipace_utils.saes.metadata import Record, check_kind
 
@@ -104,7 +105,7 @@ def _download(repository: str, folder: str, *version: str) -> Path:
 
 def locate(source: str, hook: str | None = None) -> Path | tuple[str, str]:
     """The weights of a local or Hub SAE, or the release and id of one that SAELens must convert."""
-    path = Path(source).expanduser().absolute()
+    path = expanded(source).absolute()
     if path.is_file() and (path.name in _CONFIGS or path.match("ae_*.pt")):
         return path
     if path.exists():
