@@ -18,6 +18,7 @@ from hipace_utils.auditing.comparison import SWEEP_FILES, Comparison, Entry
 from hipace_utils.auditing.grid import Cell, read_grid
 from hipace_utils.errors import HipaceError
 from hipace_utils.keys import digest, package_digest
+from hipace_utils.memory import reuse_freed_memory
 from hipace_utils.model.corpus import Corpus
 from hipace_utils.model.info import Site
 from hipace_utils.outputs import Outputs
@@ -83,6 +84,7 @@ def _audit_cell(cell: Cell, folder: Path) -> None:
 
 def run_cell(cell: Cell, folder: Path) -> str | None:
     """Train or load, audit and write one cell. Returns why it failed, if it did."""
+    reuse_freed_memory()  # a Dask worker does not start through our command line
     try:
         with _ONE_AT_A_TIME:
             _audit_cell(cell, folder)

@@ -10,6 +10,7 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from hipace_utils.errors import HipaceError
+from hipace_utils.memory import reuse_freed_memory
 from hipace_utils.outputs import expanded
 from hipace_utils.saes.recipe import Recipe
 from hipace_utils.settings import Options, Settings
@@ -152,6 +153,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     def work() -> None:
         options = vars(parser().parse_args(arguments))
         name = options.pop("command")
+        reuse_freed_memory()
         getattr(import_module(f"hipace_utils.cli.{_MODULES.get(name, 'commands')}"), name)(
             **options
         )
