@@ -6,12 +6,15 @@ import resource
 import shutil
 import warnings
 import weakref
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import numpy as np
 import psutil
 import pytest
 import torch
 import transformers
+from huggingface_hub import constants
 from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import normalizers
@@ -373,3 +376,17 @@ def test_half_a_character_is_refused_and_a_split_character_is_shown_whole():
     assert not tokenizer.adds_bos and tokenizer.last_piece("a 🦒") == "🦒"
     with pytest.raises(HipaceError, match=r"dog\\ud800"):
         tokenizer.is_one_token("dog\ud800")
+
+
+def test_a_connection_that_breaks_gets_one_message(monkeypatch, tmp_path):
+    class CutShort(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{")
+
+    with HTTPServer(("127.0.0.1", 0), CutShort) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        with pytest.raises(HipaceError, match="the download failed: peer closed"):
+            model_info("someone/model")
+        server.shutdown()

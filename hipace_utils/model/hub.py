@@ -18,9 +18,10 @@ def downloading(name: str, size: str | None = None, *also: type[Exception]) -> I
     """Turn a failed download of `name` into one message. `size` is what a reader should expect."""
     from huggingface_hub import errors
 
+    failures = OSError, errors.HTTPError, errors.HFValidationError, *also
     try:
         yield
-    except (OSError, errors.HTTPError, errors.HFValidationError, *also) as error:
+    except failures as error:
         causes: list[BaseException] = [error]
         while (cause := causes[-1].__cause__) is not None:
             causes.append(cause)

@@ -1,5 +1,6 @@
 """A language model's hooks, and one pass through it that stops at the last hook needed."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -181,10 +182,11 @@ class LanguageModel:
             spread = (exact - exact.median(0).values).norm(dim=1)
             error = float(((half - exact).norm(dim=1) / spread).median())
             if not error <= PRECISION_TOLERANCE:
+                size = f"{error:.0%}" if math.isfinite(error) else "infinitely"
                 cure = "Call `model.float()`" if self.info.loaded else "Use dtype float32"
                 raise HipaceError(
                     f"In {str(self.dtype).removeprefix('torch.')}, {self.info.label}'s activations "
-                    f"at {site.hook} are {error:.0%} off those in float32, where "
+                    f"at {site.hook} are {size} off those in float32, where "
                     f"{PRECISION_TOLERANCE:.0%} is allowed. {cure}."
                 )
         if self.bridge is None and site.kind in (ATTENTION, MLP, MIDDLE):

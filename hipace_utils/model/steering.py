@@ -100,7 +100,7 @@ class Injector:
             return functional.linear(hidden[rows, ends], head.weight[self._columns], bias)
 
         with evaluating(model.network), model.exact, ExitStack() as changes:
-            output = known[rows, inputs["position_ids"]].to(model.dtype) if below else None
+            output: Any = known[rows, inputs["position_ids"]].to(model.dtype) if below else None
             if self.site.kind == RESIDUAL:
                 output += edit(output)
             else:

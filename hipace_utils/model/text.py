@@ -55,6 +55,8 @@ class Corpus:
 
     def __post_init__(self) -> None:
         if self._path.is_file():
+            if not self._path.stat().st_size:
+                raise HipaceError(f"The corpus file {self.source} is empty.")
             if self._suffix not in _READERS and re.search(_COMPRESSED, self._path.name.lower()):
                 raise HipaceError(
                     f"The name {self.label} does not say what is compressed. Rename it, as in "
@@ -108,7 +110,7 @@ class Corpus:
         try:
             for number, row in enumerate(self._rows(self.source), 1):
                 if "__index_level_0__" in row and self._suffix in (".csv", ".tsv"):
-                    raise ValueError("its rows have more fields than its header. Quote the text")
+                    raise ValueError("rows have more fields than the header; check its commas")
                 if "text" not in row:
                     raise ValueError(f"it has no `text` column, only: {', '.join(row)}")
                 if not isinstance(row["text"], str if self._suffix in _READERS else str | None):
