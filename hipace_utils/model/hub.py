@@ -18,10 +18,10 @@ def downloading(name: str, size: str | None = None, *also: type[Exception]) -> I
     """Turn a failed download of `name` into one message. `size` is what a reader should expect."""
     from huggingface_hub import errors
 
-    failures = OSError, errors.HTTPError, errors.HFValidationError, *also
+    failures: tuple[type[Exception], ...] = OSError, errors.HTTPError, errors.HFValidationError
     try:
         yield
-    except failures as error:
+    except failures + also as error:
         causes: list[BaseException] = [error]
         while (cause := causes[-1].__cause__) is not None:
             causes.append(cause)

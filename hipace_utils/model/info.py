@@ -1,7 +1,6 @@
 """What must be known about a model, and about a place in it, without loading it."""
 
 import re
-import resource
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -9,12 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from hipace_utils import lock
 from hipace_utils.cache import cached
 from hipace_utils.errors import HipaceError
 from hipace_utils.keys import digest, file_digest
+from hipace_utils.memory import free_memory
 from hipace_utils.model.hub import reason, snapshot
 from hipace_utils.outputs import expanded
 from hipace_utils.settings import Runtime
@@ -127,9 +125,7 @@ def _width(site: Site) -> int:
 
 def require_room(sites: Sequence[Site], prompts: int) -> None:
     """Refuse activations that the machine, the job or `ulimit -v` has no room to score."""
-    room = [psutil.virtual_memory().available]
-    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-        room.append(limit - psutil.Process().memory_info().vms)
+    room = [free_memory()]
     with suppress(OSError, ValueError):
         room.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
     sizes = [4 * prompts * site.width for site in sites]
