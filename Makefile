@@ -39,7 +39,7 @@ teach: .venv-teach/.installed
 pdf: .venv/.installed
 	$(BIN)/python -m tools.handouts "$(OUT)"
 
-bench: .venv/.developer
+bench: .venv/.developer $(if $(filter saebench,$(or $(CASES),saebench)),.venv-saebench/.installed)
 	$(BIN)/python -m benchmarks.run "$(OUT)/bench.json" $(CASES)
 
 publish: .venv/.installed
@@ -63,6 +63,14 @@ pins: .venv/.developer
 
 .venv/.developer: .venv/.installed
 	$(BIN)/python $(INSTALL) --editable '.[dev]'
+	touch $@
+
+# sae-bench needs older libraries than ours, and its torchvision would replace torch.
+.venv-saebench/.installed: benchmarks/saebench-requirements.txt
+	$(PYTHON) -m venv .venv-saebench
+	$(if $(TORCH_INDEX),.venv-saebench/bin/python $(INSTALL) --index-url $(TORCH_INDEX) --no-deps torch)
+	.venv-saebench/bin/pip install --quiet --requirement $<
+	.venv-saebench/bin/pip install --quiet --no-deps sae-bench==0.6.0
 	touch $@
 
 .venv-teach/.installed: pyproject.toml constraints.txt

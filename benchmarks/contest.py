@@ -16,3 +16,4 @@ class Contest:
     theirs: Callable[[], Any]
     agree: Callable[[Any, Any], str]
     work: str
+    peer_rounds: int = 3

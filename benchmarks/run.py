@@ -27,6 +27,7 @@ CASES = (
     "nulls",
     "interventions",
     "toy_grid",
+    "saebench",
 )
 ROUNDS = 3
 
@@ -40,11 +41,12 @@ def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
 def measure(contest: Contest) -> dict[str, Any]:
     """The two sides take turns, so that a change in the machine's load meets both."""
     ours, theirs = [], []
-    for _ in range(ROUNDS):
-        our_seconds, our_output = _timed(contest.ours)
-        their_seconds, their_output = _timed(contest.theirs)
-        ours.append(round(our_seconds, 3))
-        theirs.append(round(their_seconds, 3))
+    for turn in range(ROUNDS):
+        seconds, our_output = _timed(contest.ours)
+        ours.append(round(seconds, 3))
+        if turn < contest.peer_rounds:
+            seconds, their_output = _timed(contest.theirs)
+            theirs.append(round(seconds, 3))
     return {
         "case": contest.case,
         "peer": contest.peer,

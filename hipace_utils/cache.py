@@ -116,7 +116,6 @@ def _store(value: Any, entry: Path) -> None:
     try:
         with writing():
             draft.mkdir()
-            (draft / MANIFEST).write_text("null")  # marks the draft as ours, and unfinished
             _save(value, draft)
             (draft / MANIFEST).write_text(json.dumps(_checksums(draft)))
             shutil.rmtree(entry, ignore_errors=True)
@@ -179,21 +178,22 @@ def compiled(function: Callable[..., Any], parallel: bool = False) -> Any:
 
 
 def contents() -> dict[str, dict[Path, list[Path]]]:
-    """By step and entry, the files that we wrote. HIPACE_CACHE may hold other things too."""
+    """By step and entry, the files that we wrote. HIPACE_CACHE may hold other things too.
+
+    Ours are known by the lock file beside an entry, and the manifest in it.
+    """
     found: dict[str, dict[Path, list[Path]]] = {}
     for entry in sorted(root().glob("*/*/")):
+        listed = _manifest(entry)
         if entry.parent.name == "compiled":
             files = list(entry.glob("*.nb[ci]"))
-        elif entry.match("[0-9a-f]" * 20 + "*") and (entry / MANIFEST).is_file():
-            listed = _manifest(entry)
-            files = [
-                path
-                for path in entry.rglob("*")
-                if entry.suffix == ".partial"
-                or path.relative_to(entry).as_posix() in [MANIFEST, *(listed or [])]
-            ]
-        else:
+        elif not (entry.match("[0-9a-f]" * 20 + "*") and entry.with_suffix(".lock").exists()):
             continue
+        elif entry.suffix == ".partial":
+            files = list(entry.rglob("*"))
+        else:
+            ours = {entry / name for name in (MANIFEST, *(listed or ()))}
+            files = [path for path in entry.rglob("*") if path in ours]
         if files := [path for path in files if path.is_file()]:
             found.setdefault(entry.parent.name, {})[entry] = files
     return found
