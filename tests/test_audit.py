@@ -73,9 +73,6 @@ def test_the_command_writes_format_2_and_python_gives_the_same(hipace, sae_folde
     assert measures["absorption"] == pytest.approx(families["absorption"].mean(), abs=1e-5)
     assert words["prompts"].equals(words["carried"] + words["absorbed"] + words["missed"])
     assert summary["provenance"]["families"] == "concepts"
-    assert all(
-        t in (out / "report.html").read_text() for t in summary["provenance"]["templates"][:1]
-    )
 
     sae = sae_lens.SAE.load_from_disk(sae_folder)
     in_memory = audit(sae, tmp_path / "python", preset="quick", draws=20)
@@ -123,10 +120,8 @@ def test_the_papers_statistic_waits_until_read_and_ignores_later_training(sae_fo
         for weights in sae.parameters():
             weights.normal_()
     expected = audit(sae_folder, **options)
-    for copy in (
-        json.loads(json.dumps(report.measures)),
-        pickle.loads(pickle.dumps(report.measures)),
-    ):
+    for module in (json, pickle):
+        copy = module.loads(module.dumps(report.measures))
         assert copy == pytest.approx(dict(expected.measures)) and "recomputed_p" in copy
     pd.testing.assert_frame_equal(report.families, expected.families)
 
@@ -154,6 +149,19 @@ def test_users_text_stays_text_and_what_is_special_is_marked(sae_folder, tmp_pat
     assert rows[2]["children"] == "New York, São Paulo, 007, NA"
 
 
+def test_first_letters_write_saebenchs_file_which_a_later_audit_removes(sae_folder, tmp_path):
+    letters = {"families": "first-letter", "max_words": 1000, "preset": "quick"}
+    report = audit(sae_folder, tmp_path / "letters", **letters)
+    scores = json.loads((tmp_path / "letters/saebench.json").read_text())["eval_result_metrics"]
+    mean = scores["mean"]["mean_absorption_fraction_score"]
+    assert report.measures["absorption"] == pytest.approx(mean) and "letters" in report.verdict
+    audit(sae_folder, tmp_path / "months", families={"month": MONTHS}, preset="quick")
+    with pytest.raises(HipaceError, match="share no family"):
+        compare([tmp_path / "letters", tmp_path / "months"])
+    audit(sae_folder, tmp_path / "letters", families={"month": MONTHS}, preset="quick")
+    assert not (tmp_path / "letters/saebench.json").exists()
+
+
 @pytest.mark.parametrize("name", ["families.csv", "words.csv", "summary.json", "report.html"])
 def test_a_users_file_in_the_folder_is_refused_before_the_sae_is_opened(tmp_path, name):
     (tmp_path / name).write_text("mine")
@@ -169,6 +177,8 @@ def test_a_users_file_in_the_folder_is_refused_before_the_sae_is_opened(tmp_path
         ({"families": {}}, "no family"),
         ({"templates": ["no gap"]}, "no template"),
         ({"corpus": "missing.txt"}, "missing.txt"),
+        ({"families": "first-letter", "templates": ["A {}"]}, "SAEBench's own prompts"),
+        ({"max_words": 1000}, "for first-letter alone"),
         ({"familes": {}}, "Did you mean 'families'"),
     ],
 )

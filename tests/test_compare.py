@@ -1,6 +1,7 @@
 """Comparisons of audits whose truth is planted. Real audits are compared in test_audit.py."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -120,15 +121,15 @@ def test_less_absorption_with_fewer_latents_is_not_called_better(tmp_path):
     [
         ({"templates_hash": "1"}, "differ in their templates (a; against b)"),
         ({"families_hash": "1"}, "differ in their families"),
-        ({"corpus": "mine.txt"}, "differ in their corpus"),
+        ({"corpus_hash": "1"}, "differ in their corpus"),
         ({"preset": "quick"}, "Quick runs, not for quoting: b."),
         ({"omitted": [{"item": "x", "reason": "y"}]}, "left out"),
     ],
 )
 def test_what_makes_a_comparison_unsafe_is_said_above_the_verdict(tmp_path, change, said):
-    a = written(tmp_path / "a", table(), corpus="glosses")
+    a = written(tmp_path / "a", table(), corpus_hash="0")
     result = compare(
-        [a, written(tmp_path / "b", table(), **{"corpus": "glosses", **change})], tmp_path / "out"
+        [a, written(tmp_path / "b", table(), **{"corpus_hash": "0", **change})], tmp_path / "out"
     )
     page = (tmp_path / "out" / "comparison.html").read_text()
     assert said in str(result) and page.index(said) < page.index(result.verdict)
@@ -157,26 +158,21 @@ def test_a_folder_of_audits_is_pooled_as_seeds(tmp_path):
 
 
 def test_audits_and_sweeps_of_format_1_open_and_say_that_they_have_no_score(tmp_path):
-    old = written(tmp_path / "old", table())
-    measures = {"families": 1, "fvu": 0.25, "hole_rate": 0.432}
-    summary = json.loads((old / "summary.json").read_text())
-    (old / "summary.json").write_text(json.dumps(summary | {"format": 1, "measures": measures}))
-    (old / "families.csv").write_text("family,auc\ndog,0.7\n")
-    (tmp_path / "sweep").mkdir()
-    (tmp_path / "sweep/table.csv").write_text("cell,fvu,auc,error\nwidth 64,0.3,0.876,\n")
-    (tmp_path / "sweep/families.csv").write_text("cell,family,auc\nwidth 64,dog,0.7\n")
+    old = Path(__file__).parent / "format1"
+    held = json.loads((old / "audit/summary.json").read_text())["measures"]["hole_rate"]
+    swept = pd.read_csv(old / "sweep/table.csv")["auc"][0]
     for others in ([], [written(tmp_path / "new", table())]):
-        result = compare([old, tmp_path / "sweep", *others], tmp_path / "out")
+        result = compare([old / "audit", old / "sweep", *others], tmp_path / "out")
         page = (tmp_path / "out" / "comparison.html").read_text()
-        assert "format 1 has none (audit again to get one): old and sweep: width 64." in page
-        assert "0.432" in page and "0.876" in page and result.differences.empty
+        assert "format 1 has none (audit again to get one): audit, sweep: budget 12" in page
+        assert f"{held:.3f}" in page and f"{swept:.3f}" in page and result.differences.empty
 
 
 @pytest.mark.parametrize(
     ("file", "text", "cause"),
     [
-        ("summary.json", "", "not an audit's summary"),
-        ("summary.json", '{"format": 3}', "not an audit's summary"),
+        ("summary.json", "", "no audit's summary"),
+        ("summary.json", '{"format": 3}', "no audit's summary"),
         ("families.csv", "parent,child\nfruit,pear\n", "damaged"),
         ("families.csv", table()[:9].to_csv(), "does not have the families"),
         ("families.csv", table().assign(absorption="x").to_csv(), "damaged"),

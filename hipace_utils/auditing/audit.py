@@ -10,29 +10,31 @@ import numpy as np
 import pandas as pd
 
 from hipace_utils import builtin
+from hipace_utils.auditing.first_letter import first_letter
 from hipace_utils.auditing.page import Worded, pictures, render
 from hipace_utils.errors import HipaceError
 from hipace_utils.experiment import Experiment, GapEvidence
+from hipace_utils.families.family import vocabulary
 from hipace_utils.keys import digest
 from hipace_utils.metrics.consensus import consensus, shared_shares, strongest_latents
 from hipace_utils.metrics.gap import FEWEST_FAMILIES
 from hipace_utils.metrics.nulls import SiblingNulls
 from hipace_utils.model.corpus import Corpus, samples
-from hipace_utils.model.info import holding_models
+from hipace_utils.model.info import holding_models, require_room
 from hipace_utils.model.tokenizer import load_tokenizer
 from hipace_utils.outputs import Outputs, as_csv
 from hipace_utils.report import charts
 from hipace_utils.report.chapter import package_versions
 from hipace_utils.report.provenance import provenance
 from hipace_utils.saes.health import checked
-from hipace_utils.saes.loading import load_dictionary
+from hipace_utils.saes.loading import chosen_sites, load_dictionary
 from hipace_utils.settings import Settings, refuse_unknown, validated
 
 REPORT, FAMILIES, WORDS, SUMMARY = "report.html", "families.csv", "words.csv", "summary.json"
 SAEBENCH = "saebench.json"
 FILES = (REPORT, FAMILIES, WORDS, SAEBENCH, SUMMARY)
 _NOT_OPTIONS = ("dictionary", "results_dir", "report_dir")
-_RECORDED = {"estimator", "draws", "seed", "preset", "dtype"}
+_RECORDED = {"estimator", "draws", "seed", "preset", "dtype", "max_words"}
 
 
 class _Measures(Mapping[str, Any], dict[str, Any]):  # type: ignore[misc]
@@ -64,12 +66,6 @@ def _plain(measures: Mapping[str, Any]) -> dict[str, Any]:
     return {n: v if v is not None and np.isfinite(v) else None for n, v in numbers.items()}
 
 
-def _first_letter(run: Experiment) -> Any:
-    from hipace_utils.auditing.first_letter import first_letter
-
-    return first_letter(run.dictionary, run.settings)
-
-
 def _families_label(run: Experiment) -> str:
     splits = {family.split for family in run.families}
     if splits & {"development", "confirmation"}:
@@ -87,19 +83,19 @@ class Audit(Worded):
 
     kind = "audit"
 
-    def __init__(self, experiment: Experiment, name: str | None = None) -> None:
-        self.experiment, self.dictionary = experiment, experiment.dictionary
-        self.name, self.omitted = name or self.dictionary.name, experiment.omitted
-        self.letters = experiment.settings.families == builtin.FIRST_LETTER
-        self.health = health = experiment.health()
-        self.result: Any = _first_letter(experiment) if self.letters else experiment.absorption()
+    def __init__(self, run: Experiment, name: str | None = None) -> None:
+        self.experiment, self.dictionary, self.omitted = run, run.dictionary, run.omitted
+        dictionary, settings = run.dictionary, run.settings
+        self.name = name or f"{dictionary.name} at {run.site.hook}"
+        self.letters = settings.families == builtin.FIRST_LETTER
+        self.health = health = run.health()
+        self.result: Any = first_letter(dictionary, settings) if self.letters else run.absorption()
         fit = {"fvu": health.fvu, "l0": health.l0, "dead": health.dead}
         self.score = _plain({**self.result.measures, **fit})
-        self._correlated = not self.letters and len(experiment.families) >= FEWEST_FAMILIES
-        site, width = experiment.site, self.dictionary.width
-        if site.model.loaded and self._correlated and width > health.tokens:
+        self._correlated = not self.letters and len(run.families) >= FEWEST_FAMILIES
+        if run.site.model.loaded and self._correlated and dictionary.width > health.tokens:
             # The controls need more text, and the caller's model may change before they are read.
-            samples([site], experiment.settings, at_least=width)
+            samples([run.site], settings, at_least=dictionary.width)
 
     @cached_property
     def words(self) -> pd.DataFrame:
@@ -155,10 +151,8 @@ class Audit(Worded):
         statistics = self.evidence.statistics if self.evidence else {}
         rows = [(name, e.value, *e.interval) for name, e in statistics.items()]
         if self.nulls:
-            for name, draws in {"fixed": self.nulls.fixed, "own": self.nulls.recomputed}.items():
-                rows.append(
-                    (f"shuffled, {name} boundary", *np.quantile(draws, [0.5, 0.025, 0.975]))
-                )
+            nulls = {"fixed-boundary": self.nulls.fixed, "recomputed": self.nulls.recomputed}
+            rows += [(f"{n} null", *np.quantile(x, [0.5, 0.025, 0.975])) for n, x in nulls.items()]
         return pd.DataFrame(rows, columns=["source", "value", "low", "high"])
 
     @cached_property
@@ -184,7 +178,7 @@ class Audit(Worded):
         """What `summary.json` holds."""
         run, dictionary, settings = self.experiment, self.dictionary, self.experiment.settings
         templates = list(self.result.templates if self.letters else run.templates)
-        members = sorted((family.parent, sorted(family.children)) for family in run.families)
+        members = sorted(self.words[["family", "word"]].to_numpy().tolist())
         return {
             "format": 2,
             "name": self.name,
@@ -202,10 +196,13 @@ class Audit(Worded):
             "provenance": {
                 "task": "first letters" if self.letters else "concepts",
                 "families": _families_label(run),
-                "families_hash": None if self.letters else digest(members),
+                "families_hash": digest(members),
                 "templates": templates,
-                "templates_hash": None if self.letters else digest(sorted(templates)),
+                "templates_hash": digest(sorted(templates)),
                 "corpus": Corpus(settings.corpus).label,
+                "corpus_hash": digest(Corpus(settings.corpus)),
+                "bos": run.site.bos,
+                "recipe": dictionary.recipe,
                 **provenance([dictionary]),
                 "packages": package_versions(),
             },
@@ -215,7 +212,7 @@ class Audit(Worded):
         """Write the report, its tables and its summary to a folder. Returns the report's path."""
         out = out if isinstance(out, Outputs) else Outputs(out, FILES)
         files = {FAMILIES: as_csv(self.families), WORDS: as_csv(self.words)}
-        if self.letters:
+        if self.letters and self.result.saebench:
             files[SAEBENCH] = json.dumps(self.result.saebench, indent=1) + "\n"
         summary = json.dumps(self.summary, indent=1) + "\n"
         drawn = list(pictures(self.ranked, self.words, self.result.firing))
@@ -245,9 +242,14 @@ def audit(
     letters = inputs.families == builtin.FIRST_LETTER
     if letters and (settings.templates or "templates" in loaded):
         raise HipaceError("first-letter uses SAEBench's own prompts. Give no templates with it.")
-    Corpus(settings.corpus)
+    if settings.max_words and not letters:
+        raise HipaceError("max_words is for first-letter alone. Unset it.")
+    Corpus(settings.corpus)  # refuses a missing file
     outputs = None if out is None else Outputs(out, FILES, options.values())
     with holding_models():
+        if isinstance(sae, str) and sae == "local" and not isinstance(inputs.families, str):
+            prompts = len(vocabulary(inputs.families)) * len(inputs.templates)
+            require_room(chosen_sites(settings, [6], model=model), prompts)  # before training
         dictionary = checked(load_dictionary(sae, settings, model), settings)
         if letters:
             report = Audit(Experiment(dictionary, [], [], settings), name)

@@ -22,10 +22,11 @@ from hipace_utils.stats import LEVEL, Estimate
 PAGE, DIFFERENCES, TABLE = "comparison.html", "differences.csv", "table.csv"
 SWEEP_FILES = (PAGE, DIFFERENCES, TABLE, FAMILIES)
 MEASURES = ("absorption", "full_absorption", "miss_rate", "coverage")
-_SHARED = ["task", "families_hash", "templates_hash", "model", "hook", "corpus", "preset"]
+_HASHES = ["families_hash", "templates_hash", "corpus_hash", "lock_hash", "model_revision"]
+_SHARED = ["task", "model", "hook", "preset", *_HASHES]
 _MEANS = ["absorption", "absorption_low", "absorption_high", "miss_rate", "l0", "fvu"]
 _MEANS += ["represented", "with_latent"]
-_TEXT = dict.fromkeys(["cell", "setting", "family", "families_hash", "templates_hash"], str)
+_TEXT = dict.fromkeys(["cell", "setting", "family", *_HASHES], str)
 
 
 def _pooled(families: pd.DataFrame, measure: str) -> tuple[pd.Series, float, int]:
@@ -46,7 +47,7 @@ def paired(sides: Mapping[str, pd.DataFrame], measure: str) -> pd.DataFrame:
     with Satterthwaite's degrees of freedom. `p` has Holm's correction for the number of pairs.
     """
     columns, between, freedom = zip(*(_pooled(t, measure) for t in sides.values()), strict=True)
-    means = pd.concat(columns, axis=1, keys=list(sides))
+    means = pd.DataFrame(dict(zip(sides, columns, strict=True)))
     seeds, unsure = np.array(between), np.square(between) / freedom
     parts = []
     for a, name in enumerate(sides):
@@ -94,15 +95,11 @@ def read_audit(folder: Path) -> tuple[dict[str, Any], pd.DataFrame]:
     try:
         summary = _Summary.model_validate_json((folder / SUMMARY).read_bytes())
     except (OSError, ValueError):
-        raise HipaceError(
-            f"{folder / SUMMARY} is not an audit's summary of format 1 or 2."
-        ) from None
+        raise HipaceError(f"{folder / SUMMARY} is damaged, or no audit's summary.") from None
     scores = ["status", *MEASURES[:3]] if summary.format == 2 else []
     families = _read_table(folder / FAMILIES, ["family", *scores])
     if not families["family"].nunique() == len(families) == summary.measures.get("families"):
-        raise HipaceError(
-            f"{folder / FAMILIES} does not have the families that its summary counts."
-        )
+        raise HipaceError(f"{folder / FAMILIES} does not have the families of its summary.")
     facts = summary.parameters | summary.provenance | summary.dictionary
     row = {**summary.dictionary, "verdict": summary.verdict, **summary.measures}
     row |= {name: facts.get(name) for name in _SHARED}
@@ -183,10 +180,10 @@ class Comparison(Worded):
         return rows.assign(real=rows["p"] <= LEVEL).set_index("a")
 
     @property
-    def mismatches(self) -> dict[str, list[list[str]]]:
-        """For each thing that the audits should share and do not, those that have each value."""
-        groups = {n: self.facts.groupby(n, sort=False).groups.values() for n in _SHARED}
-        return {n.removesuffix("_hash"): [*map(list, g)] for n, g in groups.items() if len(g) > 1}
+    def mismatches(self) -> dict[str, dict[Any, pd.Index]]:
+        """For each thing that the scored audits should share and do not, those with each value."""
+        scored = self.facts.dropna(subset="represented")
+        return {n: scored.groupby(n).groups for n in _SHARED if scored[n].nunique() > 1}
 
     def _linked(self, out: Outputs) -> pd.DataFrame:
         """`cells`, with each report's path as seen from the output folder."""

@@ -13,7 +13,7 @@ from hipace_utils.metrics.gap import FEWEST_FAMILIES
 from hipace_utils.report.display import ESTIMATOR_NAMES, listed
 from hipace_utils.saes.health import UNFIT
 
-_MOST = {"families": 300, "words": 40, "main": 3, "absorbers": 7}
+_MOST = {"families": 300, "words": 30, "main": 3, "absorbers": 12}
 
 
 class Axis:
@@ -23,7 +23,7 @@ class Axis:
         self._scale = (lambda x: np.log2(max(x, 0.5))) if log else float
         places = [self._scale(x) for x in values if pd.notna(x) and np.isfinite(x)] or [0.0]
         low, high = min(places), max(places)
-        least = max((high - low) / 4, 1 if log else 0.001)
+        least = max((high - low) / 5, 1 if log else 0.001)
         steps = np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(least))
         step = steps[steps >= least][0]
         first = np.floor(low / step)
@@ -39,12 +39,16 @@ class Axis:
 
 @dataclass(frozen=True)
 class Picture:
-    """A family's worst words, its latents with their roles, and how often each fires on each."""
+    """A family's worst words, its latents with their roles, and how often each fires on each.
+
+    `rest` is, for each word, the largest share among the main latents that are not listed.
+    """
 
     family: dict[str, Any]
     words: list[dict[str, Any]]
     latents: dict[int, str]
     shares: dict[tuple[str, int], float]
+    rest: dict[str, float]
     hidden: int
 
 
@@ -54,11 +58,14 @@ def pictures(ranked: pd.DataFrame, words: pd.DataFrame, firing: pd.DataFrame) ->
     for family in ranked.query("status == 'latent'").head(_MOST["families"]).to_dict("records"):
         members, rows = (table.get_group(family["family"]) for table in (worst_first, fired))
         shown = members.head(_MOST["words"])
-        main = [int(latent) for latent in family["latents"].split(",")][: _MOST["main"]]
-        absorbers = shown["absorber"].dropna().unique()[: _MOST["absorbers"]]
-        latents = dict.fromkeys(main, "main") | dict.fromkeys(map(int, absorbers), "absorber")
+        main = [int(latent) for latent in family["latents"].split(",")]
+        latents = dict.fromkeys(main[: _MOST["main"]], "main")
+        for latent in shown["absorber"].dropna().unique()[: _MOST["absorbers"]]:
+            latents.setdefault(int(latent), "main" if latent in main else "absorber")
         shares = rows.set_index(["word", "latent"])["share"].to_dict()
-        yield Picture(family, shown.to_dict("records"), latents, shares, len(members) - len(shown))
+        unlisted = rows[rows["latent"].isin(set(main) - set(latents))]
+        rest, hidden = unlisted.groupby("word")["share"].max().to_dict(), len(members) - len(shown)
+        yield Picture(family, shown.to_dict("records"), latents, shares, rest, hidden)
 
 
 def number(value: Any, digits: int = 3) -> str:
