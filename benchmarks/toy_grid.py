@@ -69,12 +69,14 @@ def contest() -> Contest:
     recipe = Recipe(steps=STEPS)
     runs = [Run.draw(cell, 0, recipe) for cell in grid([8, 16], [0.25, 0.5], [0.3, 0.5, 0.75, 1])]
     models = [(run, budget) for run in runs for budget in range(1, run.family.cell.size + 1)]
-    cpu = torch.device("cpu")
+    alike = [[run for run in runs if run.family.cell.size == size] for size in (8, 16)]
     return Contest(
         case="toy_grid",
         peer="a loop of SAELens TopK SAEs",
         target=10,
-        ours=lambda: np.concatenate([one.error for one in train(runs, "topk", recipe, cpu)]),
+        ours=lambda: np.concatenate(
+            [train(some, "topk", recipe, "cpu")["error"].ravel() for some in alike]
+        ),
         theirs=lambda: np.array([saelens_error(run, budget, recipe) for run, budget in models]),
         agree=agree,
         work=f"{len(models)} SAEs (16 cells, all budgets), {STEPS} batches of {recipe.batch}",

@@ -4,19 +4,19 @@ import torch
 
 from benchmarks.toy_grid import saelens_error
 from hipace_utils.errors import HipaceError
-from hipace_utils.steps.synthetic import toy_saes
-from hipace_utils.synthetic import readout, trainer
+from hipace_utils.toy import trainer
 from hipace_utils.toy.generator import Cell
-from hipace_utils.toy.runs import Recipe, Run
+from hipace_utils.toy.runs import Recipe, Run, Trained, toy_saes
 
-CPU = torch.device("cpu")
 CELL = Cell(4, 0.5, 0.5)
 SHORT = Recipe(steps=20)
 
 
 def trained(architecture, recipe, cell=CELL):
     run = Run.draw(cell, 0, recipe)
-    return run, next(trainer.train([run], architecture, recipe, CPU))
+    with torch.inference_mode():
+        arrays = trainer.train([run], architecture, recipe, "cpu")
+    return run, Trained(run.family, **{name: values[0] for name, values in arrays.items()})
 
 
 def test_the_batch_trains_as_saelens_does_one_by_one():
@@ -28,13 +28,12 @@ def test_the_batch_trains_as_saelens_does_one_by_one():
 
 @pytest.mark.parametrize("architecture", ["topk", "matryoshka", "archetypal"])
 def test_a_run_depends_on_its_seed_and_not_on_its_neighbours(architecture):
-    cells = [Cell(3, 0.5, 1), Cell(4, 0.3, 1), CELL, CELL]
-    runs = [Run.draw(cell, seed, SHORT) for cell, seed in zip(cells, [0, 0, 0, 1], strict=True)]
-    together = list(trainer.train(runs, architecture, SHORT, CPU))
+    runs = [Run.draw(*job, SHORT) for job in [(Cell(4, 0.3, 1), 0), (CELL, 0), (CELL, 1)]]
+    together = trainer.train(runs, architecture, SHORT, "cpu")["atoms"]
     alone = trained(architecture, SHORT)[1]
     assert np.array_equal(alone.atoms, trained(architecture, SHORT)[1].atoms)
-    assert together[2].atoms == pytest.approx(alone.atoms, abs=1e-4)
-    assert together[3].atoms != pytest.approx(alone.atoms, abs=0.1)
+    assert together[1] == pytest.approx(alone.atoms, abs=1e-4)
+    assert together[2] != pytest.approx(alone.atoms, abs=0.1)
 
 
 def test_one_latent_fits_as_well_as_the_centroid_and_a_full_budget_fits_exactly():
@@ -53,7 +52,7 @@ def test_matryoshkas_first_atom_becomes_the_parent():
 @pytest.mark.parametrize("architecture", ["archetypal", "archetypal_sampled"])
 def test_archetypal_atoms_never_subtract_a_child(architecture):
     run, found = trained(architecture, SHORT)
-    b = readout.child_coordinates(found.atoms, run.family)
+    b = found.atoms @ np.linalg.pinv(run.family.children)
     assert b.min() > -1e-5
     assert b @ run.family.children == pytest.approx(found.atoms, abs=1e-5)
 
@@ -72,9 +71,9 @@ def test_a_sweep_is_read_back_without_training(monkeypatch):
     alone = trained("topk", SHORT)[1]
     monkeypatch.delattr(trainer, "train")
     warm = toy_saes(*arguments)
-    assert warm.table().equals(cold.table())
-    assert warm["error"][0, 1] == pytest.approx(alone.error, rel=1e-4)
-    assert (warm["peak"][:, 0, 3] == 0).all()
+    assert all(np.array_equal(warm[job].atoms, cold[job].atoms) for job in cold)
+    assert warm[CELL, 0].error == pytest.approx(alone.error, rel=1e-4)
+    assert np.array_equal(warm[CELL, 0].family.children, alone.family.children)
 
 
 def test_a_missing_device_or_architecture_is_named():

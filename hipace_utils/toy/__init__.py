@@ -1,1 +1,1 @@
-"""The paper's generator, exact coding on it, and read-outs of toy dictionaries."""
+"""The paper's generator, toy SAEs trained on it, and exact coding under a price."""

@@ -1,12 +1,15 @@
-"""What toy training starts from: the recipe, and each run's data and first weights."""
+"""Toy SAEs: their recipe, each run's data and first weights, and the stored results."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from itertools import groupby, product
+from typing import Literal, get_args
 
 import numpy as np
 from pydantic import Field
 
-from hipace_utils.errors import HipaceError
+from hipace_utils.cache import cached
+from hipace_utils.errors import HipaceError, unknown
 from hipace_utils.settings import Options
 from hipace_utils.stats import unit
 from hipace_utils.toy.generator import Cell, Family
@@ -34,7 +37,6 @@ class Run:
     """One seed of one cell. All budgets and architectures share it, so comparisons are paired."""
 
     family: Family
-    seed: int
     start: np.ndarray  # unit atoms [atom, d]
     mixing: np.ndarray  # an Archetypal SAE's first logits [atom, point]
     held_out: np.ndarray  # active sets [sample, child]
@@ -49,9 +51,7 @@ class Run:
         mixing = 3 * rng.standard_normal((width, POINTS_PER_CHILD * cell.size))
         held_out = family.draw(_HELD_OUT, rng)
         batches = family.draw(recipe.steps * recipe.batch, rng)
-        return cls(
-            family, seed, start, mixing, held_out, batches.reshape(recipe.steps, recipe.batch, -1)
-        )
+        return cls(family, start, mixing, held_out, batches.reshape(recipe.steps, recipe.batch, -1))
 
     def strongest_first(self) -> np.ndarray:
         """The starting atoms, from the one that responds most to the first batch downwards.
@@ -79,3 +79,42 @@ class Run:
             active = active[np.sort(np.unique(names, return_index=True)[1])]
             active = active[np.argsort(active.sum(-1), kind="stable")]
         return active[np.arange(count) % len(active)]
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """One run's SAEs, by budget from 1 up. Activations and errors are held-out means."""
+
+    family: Family
+    atoms: np.ndarray  # [budget, atom, d]
+    activation: np.ndarray  # [budget, atom]
+    error: np.ndarray  # [budget]
+
+
+@cached(version=1)
+def _toy_saes(
+    jobs: list[tuple[Cell, int]], architecture: Architecture, recipe: Recipe, device: str | None
+) -> dict[str, np.ndarray]:
+    from hipace_utils.toy.trainer import train
+
+    return train([Run.draw(*job, recipe) for job in jobs], architecture, recipe, device)
+
+
+def toy_saes(
+    cells: Sequence[Cell],
+    seeds: Sequence[int],
+    architecture: Architecture,
+    recipe: Recipe,
+    device: str | None = None,
+) -> dict[tuple[Cell, int], Trained]:
+    """By cell and seed, an SAE of width `2K` for every budget from 1 to `K`."""
+    if architecture not in get_args(Architecture):
+        raise unknown("architecture", architecture, get_args(Architecture))
+    found = {}
+    for _, alike in groupby(cells, key=lambda cell: cell.size):
+        jobs = list(product(alike, seeds))
+        stored = _toy_saes(jobs, architecture, recipe, device)
+        for index, (cell, seed) in enumerate(jobs):
+            arrays = {name: values[index] for name, values in stored.items()}
+            found[cell, seed] = Trained(Family.random(cell, cell.rng(seed)), **arrays)
+    return found

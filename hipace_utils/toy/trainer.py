@@ -3,27 +3,17 @@
 Models share no weight, and Adam scales each weight by itself, so each trains as it would alone.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby
-from typing import NamedTuple, get_args
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from hipace_utils.errors import unknown
-from hipace_utils.saes.sparse import Code, archetypal_atoms, encode, loss
+from hipace_utils.hardware import pick_device
+from hipace_utils.progress import progress
+from hipace_utils.saes.sparse import Code, archetypal_atoms, encode, learning, loss
 from hipace_utils.toy.runs import BETAS, Architecture, Recipe, Run
-
-
-class Trained(NamedTuple):
-    """One run's SAEs, by budget from 1 up. Activations and errors are held-out means."""
-
-    atoms: np.ndarray  # [budget, atom, d]
-    activation: np.ndarray  # [budget, atom]
-    error: np.ndarray  # [budget]
-
 
 _ACTIVATIONS_ON_A_CPU = 2**18  # what stays in its cache
 _ACTIVATIONS_ON_A_GPU = 2**21
@@ -84,7 +74,7 @@ class _Batch(torch.nn.Module):
 
 def _fit(
     runs: Sequence[Run], architecture: Architecture, recipe: Recipe, device: torch.device
-) -> list[Trained]:
+) -> list[np.ndarray]:
     models = _Batch(runs, architecture, device)
     groups = [
         {"params": [models.encoder], "pace": 1},
@@ -101,20 +91,18 @@ def _fit(
     with torch.no_grad():
         held_out = torch.from_numpy(np.stack([run.held_out for run in runs])).to(device)
         code, error = models(held_out, ())
-        results = [t.cpu().numpy() for t in (models.atoms(), code.values.mean(-2), error)]
-    return [Trained(*fields) for fields in zip(*results, strict=True)]
+        return [t.cpu().numpy() for t in (models.atoms(), code.values.mean(-2), error)]
 
 
-@torch.enable_grad()
 def train(
-    runs: Sequence[Run], architecture: Architecture, recipe: Recipe, device: torch.device
-) -> Iterator[Trained]:
-    """Each run's SAEs, in the order of `runs`. Neighbours of one family size train together."""
-    if architecture not in get_args(Architecture):
-        raise unknown("architecture", architecture, get_args(Architecture))
-    room = _ACTIVATIONS_ON_A_CPU if device.type == "cpu" else _ACTIVATIONS_ON_A_GPU
-    for size, group in groupby(runs, key=lambda run: run.family.cell.size):
-        alike = list(group)
-        at_once = max(1, room // (size * recipe.batch * 2 * size))
-        for first in range(0, len(alike), at_once):
-            yield from _fit(alike[first : first + at_once], architecture, recipe, device)
+    runs: Sequence[Run], architecture: Architecture, recipe: Recipe, device: str | None
+) -> dict[str, np.ndarray]:
+    """The arrays of `Trained`, stacked over `runs`, whose families are of one size."""
+    where, size = pick_device(device), runs[0].family.cell.size
+    room = _ACTIVATIONS_ON_A_CPU if where.type == "cpu" else _ACTIVATIONS_ON_A_GPU
+    at_once = max(1, room // (size * recipe.batch * 2 * size))
+    firsts = progress(range(0, len(runs), at_once), f"Training {architecture} SAEs, K = {size}")
+    with learning(where):
+        parts = [_fit(runs[i : i + at_once], architecture, recipe, where) for i in firsts]
+    atoms, activation, error = map(np.concatenate, zip(*parts, strict=True))
+    return {"atoms": atoms, "activation": activation, "error": error}
