@@ -96,7 +96,7 @@ def null_statistics(
 ) -> SiblingNulls:
     """Score the real families and each draw, a batch at a time, keeping two numbers a draw."""
     gpu = None
-    if device != "cpu" and (device or shutil.which("nvidia-smi")):
+    if device != "cpu" and (device or shutil.which("nvidia-smi")):  # spares importing torch
         from hipace_utils.hardware import pick_device
 
         gpu = found if (found := pick_device(device)).type != "cpu" else None
