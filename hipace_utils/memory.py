@@ -3,6 +3,8 @@
 import ctypes
 import platform
 import resource
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -10,11 +12,13 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def free_memory() -> int:
-    """The bytes left on this machine, or under this process's limit if those are fewer."""
-    free, limit = psutil.virtual_memory().available, resource.getrlimit(resource.RLIMIT_AS)[0]
-    if limit != resource.RLIM_INFINITY:
-        free = min(free, limit - psutil.Process().memory_info().vms)
-    return int(free)
+    """The bytes left on this machine, or under `ulimit -v` or the container's limit if fewer."""
+    room, held = [psutil.virtual_memory().available], psutil.Process().memory_info()
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        room.append(limit - held.vms)
+    with suppress(OSError, ValueError):
+        room.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) - held.rss)
+    return int(min(room))
 
 
 def reuse_freed_memory() -> None:
