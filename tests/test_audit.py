@@ -194,18 +194,21 @@ def test_other_models_are_audited(model, d_model, months):
     assert report.health.fvu < 0.7 and report.score["represented"] == 1
 
 
-def test_a_jumprelu_sae_on_a_loaded_gemma_gets_bos_and_its_own_wordnet_families(tiny_gemma, quick):
+def test_a_jumprelu_sae_on_a_loaded_gemma_gets_bos_and_outlasts_its_training(tiny_gemma, quick):
     from transformers import AutoModelForCausalLM
 
     site = Site(model_info(str(tiny_gemma)), "blocks.1.hook_resid_post", bos=True)
     x = torch.tensor(samples([site], quick)[0].activations)
     metadata = SAEMetadata(model_name=str(tiny_gemma), hook_name=site.hook, prepend_bos=True)
-    sae = sae_lens.JumpReLUSAE(sae_lens.JumpReLUSAEConfig(d_in=32, d_sae=64, metadata=metadata))
+    sae = sae_lens.JumpReLUSAE(sae_lens.JumpReLUSAEConfig(d_in=32, d_sae=2100, metadata=metadata))
     axes, threshold = torch.cat([torch.eye(32), -torch.eye(32)]), 0.5 * x.std()
-    sae.W_enc.data, sae.W_dec.data, sae.b_dec.data = axes.T.contiguous(), axes, x.mean(0)
+    sae.W_enc.data.zero_()  # the further latents are dead, and outnumber the held-out tokens
+    sae.W_enc.data[:, :64], sae.W_dec.data[:64], sae.b_dec.data = axes.T, axes, x.mean(0)
     sae.threshold.data.fill_(threshold)
     model = AutoModelForCausalLM.from_pretrained(tiny_gemma)
-    report = audit(sae, model=model, preset="quick", families="wordnet")
+    report = audit(sae, model=model, preset="quick", families="wordnet", draws=20)
+    model.get_input_embeddings().weight.data.zero_()
+    assert np.isfinite(report.measures["token_statistic"])
     centred = x - x.mean(0)
     lost = centred[centred.abs() <= threshold].square().sum() / centred.square().sum()
     assert report.health.fvu == pytest.approx(float(lost), rel=1e-3)

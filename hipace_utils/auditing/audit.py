@@ -37,11 +37,11 @@ _NOT_OPTIONS = ("dictionary", "results_dir", "report_dir")
 _RECORDED = {"estimator", "draws", "seed", "preset", "dtype", "max_words"}
 
 
-class _Measures(Mapping[str, Any], dict[str, Any]):  # type: ignore[misc]
+class _Measures(Mapping[str, Any], dict[str, Any]):  # type: ignore[metaclass]
     """A dict that holds the score, and computes the rest only when more is asked of it."""
 
     def __init__(self, score: dict[str, Any], every: Callable[[], dict[str, Any]]) -> None:
-        dict.__init__(self, score)
+        dict.update(self, score)
         self._score, self._every = score, every
 
     def __getitem__(self, name: str) -> Any:
@@ -130,12 +130,13 @@ class Audit(Worded):
         return self.experiment.nulls() if self._correlated else None
 
     @property
-    def measures(self) -> dict[str, Any]:
+    def measures(self) -> Mapping[str, Any]:
         return _Measures(self.score, lambda: self._every_measure)
 
     @cached_property
     def _every_measure(self) -> dict[str, Any]:
-        found, gap = {}, self.evidence
+        found: dict[str, float] = {}
+        gap = self.evidence
         parts = {"statistic": gap.statistics, "difference": gap.differences} if gap else {}
         for measure, estimates in parts.items():
             for source, e in estimates.items():
@@ -149,7 +150,7 @@ class Audit(Worded):
     def bands(self) -> pd.DataFrame:
         """The paper's statistic for the SAE, its controls and its nulls, with 95% ranges."""
         statistics = self.evidence.statistics if self.evidence else {}
-        rows = [(name, e.value, *e.interval) for name, e in statistics.items()]
+        rows: list[Any] = [(name, e.value, *e.interval) for name, e in statistics.items()]
         if self.nulls:
             nulls = {"fixed-boundary": self.nulls.fixed, "recomputed": self.nulls.recomputed}
             rows += [(f"{n} null", *np.quantile(x, [0.5, 0.025, 0.975])) for n, x in nulls.items()]

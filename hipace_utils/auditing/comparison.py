@@ -68,7 +68,7 @@ def paired(sides: Mapping[str, pd.DataFrame], measure: str) -> pd.DataFrame:
 def difference(a: pd.DataFrame, b: pd.DataFrame, measure: str = "absorption") -> Estimate:
     """`a` less `b`, from rows of `families.csv`. Rows of several cells are pooled as seeds."""
     row = paired({"a": a, "b": b}, measure).iloc[0]
-    return Estimate(*map(float, row[["difference", "low", "high"]]), int(row["families"]))
+    return Estimate(row["difference"], row["low"], row["high"], int(row["families"]))
 
 
 class _Summary(BaseModel):

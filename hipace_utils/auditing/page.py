@@ -49,7 +49,6 @@ class Picture:
     latents: dict[int, str]
     shares: dict[tuple[str, int], float]
     rest: dict[str, float]
-    hidden: int
 
 
 def pictures(ranked: pd.DataFrame, words: pd.DataFrame, firing: pd.DataFrame) -> Iterator[Picture]:
@@ -64,8 +63,8 @@ def pictures(ranked: pd.DataFrame, words: pd.DataFrame, firing: pd.DataFrame) ->
             latents.setdefault(int(latent), "main" if latent in main else "absorber")
         shares = rows.set_index(["word", "latent"])["share"].to_dict()
         unlisted = rows[rows["latent"].isin(set(main) - set(latents))]
-        rest, hidden = unlisted.groupby("word")["share"].max().to_dict(), len(members) - len(shown)
-        yield Picture(family, shown.to_dict("records"), latents, shares, rest, hidden)
+        rest = unlisted.groupby("word")["share"].max().to_dict()
+        yield Picture(family, shown.to_dict("records"), latents, shares, rest)
 
 
 def number(value: Any, digits: int = 3) -> str:
