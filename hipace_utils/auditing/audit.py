@@ -35,13 +35,14 @@ SAEBENCH = "saebench.json"
 FILES = (REPORT, FAMILIES, WORDS, SAEBENCH, SUMMARY)
 _NOT_OPTIONS = ("dictionary", "results_dir", "report_dir")
 _RECORDED = {"estimator", "draws", "seed", "preset", "dtype", "max_words"}
+_Dict: Any = dict  # `json` takes only dicts, and mypy cannot put Mapping's methods before dict's
 
 
-class _Measures(Mapping[str, Any], dict[str, Any]):  # type: ignore[metaclass]
+class _Measures(Mapping[str, Any], _Dict):
     """A dict that holds the score, and computes the rest only when more is asked of it."""
 
     def __init__(self, score: dict[str, Any], every: Callable[[], dict[str, Any]]) -> None:
-        dict.update(self, score)
+        _Dict.update(self, score)
         self._score, self._every = score, every
 
     def __getitem__(self, name: str) -> Any:
