@@ -54,6 +54,9 @@ class _Measures(Mapping[str, Any], _Dict):
     def __len__(self) -> int:
         return len(self._every())
 
+    def __ne__(self, other: object) -> bool:
+        return self._every() != other
+
     def __repr__(self) -> str:
         return repr(self._every())
 
