@@ -20,15 +20,15 @@ SITE = Site(paper_model(), paper_model().hook(6))
 TOKENS, BATCH, STEPS = 600_000, 512, 2000
 SCALED = {"normalize_activations": "expected_average_only_in"}
 
-# Chosen on FVU and L0 alone. The broken one has a rate far too high, and no cure for dead latents.
+# Chosen on FVU, L0 and dead latents alone. The broken one starts uncentred and never revives any.
 RECIPES = {
     "jumprelu": ("JumpReLU", 2e-3, {
         **SCALED, "jumprelu_sparsity_loss_mode": "tanh", "jumprelu_ste_to_input": True,
-        "jumprelu_bandwidth": 2.0, "jumprelu_init_threshold": 0.1, "l0_coefficient": 1.5,
-        "l0_warm_up_steps": STEPS // 4,
+        "jumprelu_bandwidth": 2.0, "jumprelu_init_threshold": 0.1, "l0_coefficient": 0.3,
+        "l0_warm_up_steps": STEPS // 4, "pre_act_loss_coefficient": 3e-6,
     }),
     "batchtopk": ("BatchTopK", 2e-3, {**SCALED, "k": 32}),
-    "broken": ("TopK", 0.3, {"k": 32, "aux_loss_coefficient": 0.0}),
+    "broken": ("TopK", 5e-3, {"k": 32, "aux_loss_coefficient": 0.0}),
 }  # fmt: skip
 
 
@@ -48,9 +48,13 @@ def train(name: str, data: Any) -> Any:
         lr_warm_up_steps=STEPS // 20,
         lr_decay_steps=STEPS // 3,
         autocast=has_bfloat16(torch.device("cpu")),
+        dead_feature_window=200,
         n_batches_for_norm_estimate=20,
     )
     batches = (rows.float() for rows in data.batches(BATCH, np.random.default_rng(0)))
+    if name != "broken":  # in the units to which the trainer scales its input
+        first = torch.cat([next(batches) for _ in range(20)])
+        sae.b_dec.data = first.mean(0) * SITE.width**0.5 / first.norm(dim=1).mean()
     return sae_lens.SAETrainer(schedule, sae, batches).fit()
 
 
