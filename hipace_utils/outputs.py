@@ -6,16 +6,18 @@ appended to, and before a file appears, so it survives a kill and needs no lock.
 """
 
 import glob
-import hashlib
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
 from typing import TYPE_CHECKING, Any
 
 from hipace_utils.errors import HipaceError
+from hipace_utils.keys import digest, file_digest
 from hipace_utils.progress import announce
 
 if TYPE_CHECKING:
@@ -25,8 +27,9 @@ RECORD = ".hipace-outputs"
 BUILD_MARK, BUILD_PARTS = ".hipace-build", ("executed", "results", "html")
 Content = str | bytes | Path
 
-# Release 0.1 kept no record. Its files are known by how they start, which cannot show a later edit,
-# so they enter the record as unsure, and are moved aside when their name is needed.
+# A file that is unsure is moved aside when its name is needed. Such are a notebook of ours that
+# Jupyter has saved again, and the files of release 0.1, which kept no record: they are known by how
+# they start, which cannot show a later edit.
 _UNSURE = "unsure:"
 _RELEASED = {
     "*.json": rb'\{\n "format": 1,\n "(verdict|parameters)": |\[\n \{\n  "case": ',
@@ -47,10 +50,16 @@ def expanded(path: str | Path) -> Path:
 
 def _digest(path: Path) -> str:
     """Empty for anything but a plain file: we write no links."""
-    if path.is_symlink() or not path.is_file():
-        return ""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+    return file_digest(path) if path.is_file() and not path.is_symlink() else ""
+
+
+def _unsure(path: Path) -> str:
+    """For a notebook, this follows only the text of its cells."""
+    if path.suffix == ".ipynb" and _digest(path):
+        with suppress(ValueError, LookupError, TypeError):
+            cells = json.loads(path.read_bytes())["cells"]
+            return _UNSURE + digest(["".join(cell["source"]) for cell in cells if cell["source"]])
+    return _UNSURE + _digest(path)
 
 
 def files_in(folder: Path, pattern: str = "**") -> list[str]:
@@ -115,12 +124,12 @@ class Outputs:
     def _record(self) -> dict[str, set[str]]:
         """For each name, the hashes of what we have written under it."""
         if not (self.folder / RECORD).exists():
-            return {n: {_UNSURE + _digest(self.folder / n)} for n in _released_files(self.folder)}
+            return {n: {_unsure(self.folder / n)} for n in _released_files(self.folder)}
         record: dict[str, set[str]] = {}
         for line in os.fsdecode((self.folder / RECORD).read_bytes()).split("\n"):
-            digest, _, name = line.partition(" ")
+            content, _, name = line.partition(" ")
             if name:
-                record.setdefault(name, set()).add(digest)
+                record.setdefault(name, set()).add(content)
         return record
 
     def _check(self, name: str, record: Mapping[str, set[str]]) -> None:
@@ -131,7 +140,7 @@ class Outputs:
             return
         elif name not in record:
             fault = "was not written by HiPACE"
-        elif not {digest := _digest(path), _UNSURE + digest} & record[name]:
+        elif not {_digest(path), _unsure(path)} & record[name]:
             fault = "has changed since HiPACE wrote it"
         else:
             return
@@ -169,12 +178,15 @@ class Outputs:
             self._check(name, record)
         self.folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=self.folder, prefix=".hipace-partial-") as scratch:
-            drafts = {name: Path(scratch, str(n)) for n, name in enumerate(files)}
+            drafts = {
+                name: Path(scratch, f"{n}{Path(name).suffix}") for n, name in enumerate(files)
+            }
             for name, content in files.items():
                 data = content.read_bytes() if isinstance(content, Path) else content
                 drafts[name].write_bytes(data.encode() if isinstance(data, str) else data)
-            known = {f"{digest} {name}" for name in record for digest in record[name]}
+            known = {f"{content} {name}" for name in record for content in record[name]}
             lines = {f"{_digest(draft)} {name}" for name, draft in drafts.items()} | known
+            lines |= {f"{_unsure(d)} {name}" for name, d in drafts.items() if d.suffix == ".ipynb"}
             new = lines - known if (self.folder / RECORD).exists() else lines
             with (self.folder / RECORD).open("ab", buffering=0) as file:
                 file.write(os.fsencode("".join(f"\n{line}" for line in sorted(new))))

@@ -1,14 +1,10 @@
 """Progress of long work, on standard error."""
 
 import sys
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
 from tqdm.asyncio import tqdm_asyncio
-
-# Libraries that ask for notebook widgets get text bars, which also reach a terminal.
-warnings.filterwarnings("ignore", "IProgress not found")
 
 
 class Bar(tqdm_asyncio):

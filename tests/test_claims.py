@@ -96,6 +96,12 @@ def test_a_parameter_that_the_notebook_lacks_is_refused(injected):
         Chapter("rq2", after("layer = 3\nresults_dir = None", f"# Parameters\n{injected}"))
 
 
+def test_a_notebook_of_the_first_release_is_told_what_to_do():
+    set_up = 'from hipace_utils.report.chapter import Chapter\n\nchapter = Chapter("rq2", {})'
+    with pytest.raises(HipaceError, match=r"from HiPACE 0\.1"):
+        after("results_dir = None", set_up)
+
+
 def test_a_chapter_replaces_its_own_results_and_refuses_a_users_at_the_start(tmp_path):
     for name in ("first", "second"):
         chapter = Chapter("rq2", {"results_dir": tmp_path})

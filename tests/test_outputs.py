@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 
+import nbformat
 import pytest
 
 from hipace_utils.errors import HipaceError
@@ -40,6 +41,21 @@ def test_a_file_is_ours_until_it_is_edited(tmp_path):
         with pytest.raises(HipaceError, match="has changed since"):
             attempt()
     assert contents(tmp_path) == {"a.csv": "edited during the run"}
+
+
+def test_a_notebook_that_was_only_saved_again_is_moved_aside_and_an_edited_one_refused(tmp_path):
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1\n2")])
+    ours = nbformat.writes(notebook)
+    file = Outputs(tmp_path, []).write("a.ipynb", ours)
+    notebook.metadata["language_info"] = {"name": "python"}
+    nbformat.write(notebook, file)
+    Outputs(tmp_path, ["a.ipynb"]).write("a.ipynb", ours)
+    assert [nbformat.read(f, 4) for f in tmp_path.glob(".hipace-earlier-*/*")] == [notebook]
+    notebook.cells[0].source += "  # mine"
+    for text in (nbformat.writes(notebook), "[]", "notes"):
+        file.write_text(text)
+        with pytest.raises(HipaceError, match="has changed since"):
+            Outputs(tmp_path, ["a.ipynb"])
 
 
 def test_a_rebuild_drops_our_stale_files_and_keeps_the_users(tmp_path):

@@ -51,6 +51,7 @@ def test_a_failed_cell_loses_no_other_and_a_rerun_does_only_what_is_unfinished(h
     out = grid.parent / "local"
     status, _, said = hipace("sweep", grid, "--out", out)
     table = pd.read_csv(out / "table.csv")
+    assert said.count("Loading ") <= 1
     assert status == 1 and "1 of 5 cells failed" in said
     assert table["fvu"].notna().tolist() == [True] * 4 + [False]
     assert "no such folder" in table["error"][4]
@@ -124,6 +125,8 @@ def test_two_workers_with_one_killed_midway_give_the_local_table(hipace, grid, t
         ("train: {width: 16}", "cannot exceed the width"),
         ("train: {hook: blocks.6.hook_typo}", "Unsupported hook"),
         (f"train: {{seed: {list(range(1001))}}}", "limit of 1,000"),
+        ('load: "a\\0b"', "has a NUL"),
+        ('train: {corpus: "a\\0b"}', "has a NUL"),
         ("title: Nothing", "0 cells"),
         ("train: {width: 64}\ntrain: {width: 128}", "gives train twice"),
         ("train: {width: 64, width: 128}", "gives width twice"),

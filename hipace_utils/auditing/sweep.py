@@ -20,7 +20,7 @@ from hipace_utils.errors import HipaceError
 from hipace_utils.keys import digest, package_digest
 from hipace_utils.memory import reuse_freed_memory
 from hipace_utils.model.corpus import Corpus
-from hipace_utils.model.info import Site
+from hipace_utils.model.info import Site, holding_models
 from hipace_utils.outputs import Outputs
 from hipace_utils.progress import announce
 from hipace_utils.saes.loading import chosen_sites, load_dictionary
@@ -86,7 +86,7 @@ def run_cell(cell: Cell, folder: Path) -> str | None:
     """Train or load, audit and write one cell. Returns why it failed, if it did."""
     reuse_freed_memory()  # a Dask worker does not start through our command line
     try:
-        with _ONE_AT_A_TIME:
+        with _ONE_AT_A_TIME, holding_models():
             _audit_cell(cell, folder)
     except Exception as error:
         return _message(error)
@@ -136,6 +136,7 @@ def _on_cluster(cells: Mapping[Path, Cell], address: str) -> Iterator[Outcome]:
             yield futures[future], failure
 
 
+@holding_models()
 def run_sweep(path: Path, out: Path, scheduler: str | None, options: Mapping[str, str]) -> None:
     grid, listed = read_grid(path, options)
     read = [path, *(value for cell in listed for _, value in cell.settings)]

@@ -5,10 +5,11 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -35,15 +36,17 @@ def reader() -> Any:
     import nltk
     from nltk.corpus.reader import WordNetCorpusReader
 
-    nltk.data.path.insert(0, str(_wordnet()))
-    with warnings.catch_warnings():
+    # NLTK opens files only under its data path, which is the caller's to keep.
+    on_path = partial(patch.object, nltk.data, "path", [str(_wordnet())])
+
+    class Reader(WordNetCorpusReader):
+        def open(self, file: str) -> Any:
+            with on_path():
+                return super().open(file)
+
+    with on_path(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The multilingual functions")
-        return WordNetCorpusReader(nltk.data.find("corpora/wordnet"), None)
-
-
-def first_sense(word: str, pos: str) -> Any:
-    """The synset that WordNet's index lists first for exactly this spelling."""
-    return reader().synset(f"{word}.{pos}.01")
+        return Reader(nltk.data.find("corpora/wordnet"), None)
 
 
 def glosses() -> list[str]:
@@ -74,7 +77,7 @@ def _fault(word: str, synset: Any, is_one_token: Callable[[str], bool]) -> str |
         return "too short"
     if not is_one_token(word):
         return "more than one token"
-    if first_sense(word, synset.pos()) != synset:
+    if reader().synset(f"{word}.{synset.pos()}.01") != synset:  # of exactly this spelling
         return "not the word's first sense"
     return None
 

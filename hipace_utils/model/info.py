@@ -139,8 +139,9 @@ def require_room(sites: Sequence[Site], prompts: int) -> None:
 
 @contextmanager
 def holding_models() -> Iterator[None]:
-    """Keep the last model loaded in memory until this context ends, for the next step."""
-    token = held_models.set([])
+    """Keep the last model loaded in memory for the next step, until the outermost context ends."""
+    outer = held_models.get()
+    token = held_models.set([] if outer is None else outer)
     try:
         yield
     finally:

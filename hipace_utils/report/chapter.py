@@ -1,6 +1,7 @@
 """A notebook's run: its checked parameters at the start, and its results at the end."""
 
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from importlib.metadata import distributions
 from textwrap import dedent
@@ -9,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from IPython.display import HTML, Markdown, display
 
+from hipace_utils.errors import HipaceError
+from hipace_utils.memory import reuse_freed_memory
 from hipace_utils.outputs import Outputs, as_csv
 from hipace_utils.report.claims import CLAIMS
 from hipace_utils.report.display import TEMPLATES, say
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 
 Measured = Estimate | float | Sequence[bool]
 _PACKAGES = ("hipace", "numpy", "scipy", "torch", "transformers", "transformer-lens", "sae-lens")
+_RELEASED_SET_UP = "from hipace_utils.report.chapter import Chapter\n\nchapter = Chapter("
 
 
 def package_versions() -> dict[str, str]:
@@ -35,6 +39,11 @@ def _parameters(namespace: Mapping[str, Any]) -> dict[str, Any]:
     declared: list[str] = []
     injected: list[str] = []
     for cell in namespace.get("In", []):
+        if cell.startswith(_RELEASED_SET_UP):
+            raise HipaceError(
+                "This notebook is from HiPACE 0.1, and imports modules that have since moved. Get "
+                "the chapter from today's book or notebooks/ folder, and copy your changes into it."
+            )
         names = re.findall(r"(?m)^(\w+)\s*=", cell)
         if declared and cell.startswith("# Parameters\n"):  # the cell that papermill adds
             injected = names
@@ -47,7 +56,10 @@ def _parameters(namespace: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Chapter:
-    """Made as `Chapter("rq2", globals())` in the cell after the parameters."""
+    """Made as `Chapter("rq2", globals())` in the cell after the parameters.
+
+    It owns its process: it tunes the allocator, and keeps the last model loaded for later cells.
+    """
 
     def __init__(self, name: str, namespace: Mapping[str, Any]) -> None:
         self.name = name
@@ -59,6 +71,9 @@ class Chapter:
         self.tests_paper = True  # on another model or hook, values get no verdict
         self._results: dict[str, Result] = {}
         self._tables: dict[str, pd.DataFrame] = {}
+        self._models: list[object] = []
+        reuse_freed_memory()
+        warnings.filterwarnings("ignore", "IProgress not found")  # text bars also reach a terminal
         if self.settings.quick:
             say("**Quick run.** Long experiments are cut down for a first look; do not quote them.")
 
@@ -83,9 +98,11 @@ class Chapter:
         """
         from hipace_utils import builtin
         from hipace_utils.experiment import Experiment
+        from hipace_utils.model.info import held_models
         from hipace_utils.report.provenance import declare, provenance
         from hipace_utils.saes.loading import checked_dictionaries
 
+        held_models.set(self._models)
         inputs = builtin.inputs(self.settings, default=families)
         found = checked_dictionaries(self.settings, layers, kind)
         dictionaries = list(found.values())

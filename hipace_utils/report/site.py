@@ -82,7 +82,8 @@ def run_jupyter_book(source: Path, builder: str = "html") -> Path:
 def build_site(build: Path) -> None:
     """Turn `build/executed` and `build/results` into `build/html`."""
     source = build / "source"
-    shutil.copytree(sources.BOOK, source, ignore=shutil.ignore_patterns("executed", "results"))
+    built = shutil.ignore_patterns("executed", "results", ".hipace-*")
+    shutil.copytree(sources.BOOK, source, ignore=built)
     shutil.copytree(build / "results", source / "results")
     shutil.copy(build / "executed" / "seconds.json", source / "seconds.json")
     for name in ("_config.yml", "_toc.yml"):
