@@ -16,7 +16,7 @@ launch_buttons:
 
 sphinx:
   extra_extensions:
-    - hipace_utils.report.sphinx_extension
+    - hipace_utils.report.site
   recursive_update: true
   config:
     html_title: HiPACE

@@ -1,7 +1,7 @@
 """Every parameter of the notebooks and commands, defined and validated once."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -40,6 +40,8 @@ class Options(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _is_text(cls, value: Any) -> Any:
+        if isinstance(value, str) and not value:
+            raise ValueError("it is empty")
         if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
             raise ValueError("it has a NUL, or a character that is not valid Unicode")
         return value
@@ -140,8 +142,7 @@ def validated(schema: type[Model], values: Mapping[str, Any]) -> Model:
         raise HipaceError(f"Bad value {fault['input']!r} for {name}: {reason}.") from None
 
 
-def refuse_unknown(names: Iterable[str], valid: Iterable[str]) -> None:
-    choices = list(valid)
+def refuse_unknown(names: Iterable[str], valid: Collection[str], kind: str = "parameter") -> None:
     for name in names:
-        if name not in choices:
-            raise unknown("parameter", str(name), choices)
+        if name not in valid:
+            raise unknown(kind, str(name), valid)

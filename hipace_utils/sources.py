@@ -19,22 +19,14 @@ def notebook_path(chapter: str) -> Path:
     return ROOT / "notebooks" / f"{chapter}.ipynb"
 
 
-def assignments(source: str) -> dict[str, ast.expr]:
-    """The names that a cell of plain assignments sets, with their expressions."""
-    return {
-        target.id: statement.value
-        for statement in ast.parse(source).body
-        if isinstance(statement, ast.Assign)
-        for target in statement.targets
-        if isinstance(target, ast.Name)
-    }
-
-
 def declared_parameters(notebook: Path) -> dict[str, Any]:
     """The names and defaults in a notebook's `parameters` cell."""
     return {
-        name: ast.literal_eval(value)
+        target.id: ast.literal_eval(line.value)
         for cell in json.loads(notebook.read_bytes())["cells"]
         if "parameters" in cell["metadata"].get("tags", [])
-        for name, value in assignments("".join(cell["source"])).items()
+        for line in ast.parse("".join(cell["source"])).body
+        if isinstance(line, ast.Assign | ast.AnnAssign) and line.value
+        for target in (line.targets if isinstance(line, ast.Assign) else [line.target])
+        if isinstance(target, ast.Name)
     }

@@ -15,8 +15,7 @@ from hipace_utils import sources
 from hipace_utils.errors import HipaceError
 from hipace_utils.outputs import Outputs, files_in
 from hipace_utils.report.claims import CLAIMS
-from hipace_utils.report.results import load_all, read_results
-from hipace_utils.report.verification import read_seeds
+from hipace_utils.report.results import load_all, read_results, read_seeds
 from hipace_utils.settings import Settings
 from tools import maintenance
 from tools.teach import copy_lesson
@@ -184,7 +183,7 @@ def test_run_executes_that_very_file_with_this_python(hipace, tmp_path, monkeypa
     kernel.mkdir(parents=True)
     (kernel / "kernel.json").write_text('{"argv": ["false"], "display_name": "", "language": ""}')
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
-    write_notebook("rq2.ipynb", "k = 1", "import sys; print(k + 1, sys.executable)")
+    write_notebook("rq2.ipynb", "k: int = 1", "import sys; print(k + 1, sys.executable)")
     mine = Path("rq2.ipynb").read_bytes()
     for _ in range(2):
         assert hipace("run", "rq2.ipynb", "-p", "k", 4, "--out", "run{a}")[0] == 0
@@ -205,6 +204,7 @@ def test_run_executes_that_very_file_with_this_python(hipace, tmp_path, monkeypa
         ("computed.ipynb", "plain values"),
         ("dying.ipynb", "Python died"),
         ("rq2 -p layer 3 -p layer 6", "given twice"),
+        ("rq2 --device=", "it is empty"),
         ("rq2 --out text.ipynb", "is a file"),
     ],
 )

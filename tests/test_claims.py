@@ -14,10 +14,8 @@ from markdown_it import MarkdownIt
 from hipace_utils import Chapter, HipaceError, sources
 from hipace_utils.report import CLAIMS, Control, literal
 from hipace_utils.report.display import TEMPLATES
-from hipace_utils.report.results import Result, read_results
-from hipace_utils.report.site import cleaned
-from hipace_utils.report.sphinx_extension import block
-from hipace_utils.report.verification import gather
+from hipace_utils.report.results import Result, gather, read_results
+from hipace_utils.report.site import block, cleaned
 from hipace_utils.stats import Estimate
 
 

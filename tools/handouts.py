@@ -26,13 +26,6 @@ proofs behind it. The figures are live in the HiPACE book.
 _QUIET = ["--disable-gpu", "--no-first-run", "--disable-background-networking", "--disable-sync"]
 
 
-def chromium() -> str:
-    found = shutil.which(os.environ.get("HIPACE_CHROMIUM", "chromium"))
-    if found is None:
-        raise HipaceError("Chromium is not on the path. Install it, or set HIPACE_CHROMIUM.")
-    return found
-
-
 def _for_paper(chapter: str, target: Path, solutions: bool) -> None:
     """Without folded code, checks that await an answer, or links to other chapters."""
     notebook = nbformat.read(sources.BOOK / "executed" / f"{chapter}.ipynb", as_version=4)
@@ -52,7 +45,8 @@ def _for_paper(chapter: str, target: Path, solutions: bool) -> None:
 
 
 def handout(solutions: bool) -> bytes:
-    browser = chromium()
+    if not (browser := shutil.which(os.environ.get("HIPACE_CHROMIUM", "chromium"))):
+        raise HipaceError("Chromium is not on the path. Install it, or set HIPACE_CHROMIUM.")
     with TemporaryDirectory() as scratch:
         source = Path(scratch) / "source"
         shutil.copytree(sources.BOOK / "_static", source / "_static")
@@ -63,9 +57,8 @@ def handout(solutions: bool) -> bytes:
         for chapter in _CHAPTERS:
             _for_paper(chapter, source / f"{chapter}.ipynb", solutions)
         page = run_jupyter_book(source, "singlehtml") / "index.html"
-        as_root = hasattr(os, "geteuid") and os.geteuid() == 0
         options = [
-            *["--headless", *_QUIET, *["--no-sandbox"] * as_root],
+            *["--headless", *_QUIET, *["--no-sandbox"] * (os.geteuid() == 0)],
             f"--user-data-dir={scratch}/profile",
             "--no-pdf-header-footer",
             "--virtual-time-budget=30000",

@@ -1,31 +1,24 @@
 """The Makefile's `publish`, `seeds` and `studies`, which renew the files that the book commits."""
 
+import base64
 import subprocess
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import chdir
 from pathlib import Path
 
 import nbformat
 
 from hipace_utils import sources
-from hipace_utils.cli.build import was_executed
 from hipace_utils.cli.main import reported
-from hipace_utils.cli.run import execute
-from hipace_utils.errors import HipaceError, unknown
+from hipace_utils.cli.run import execute, was_executed
+from hipace_utils.errors import HipaceError
 from hipace_utils.outputs import Content, Outputs, expanded, files_in
 from hipace_utils.report import site
-from hipace_utils.report.results import load_all, read_results
-from hipace_utils.report.verification import SEEDS_FILE, gather, read_seeds
+from hipace_utils.report.results import SEEDS_FILE, gather, load_all, read_results, read_seeds
+from hipace_utils.settings import refuse_unknown
 
 SEEDS = (0, 1, 2)
-
-
-def _chosen(kind: str, names: Collection[str], valid: Collection[str]) -> list[str]:
-    for name in names:
-        if name not in valid:
-            raise unknown(kind, name, valid)
-    return list(names or valid)
 
 
 def _check_publishable(build: Path) -> None:
@@ -54,7 +47,8 @@ def publish(build: Path) -> None:
         name: built.folder / name for name in names if built.intact([name])
     }
     files[site.SAMPLE] = built.folder / site.SAMPLE
-    files["headline.png"] = site.picture(build / "executed" / "rq2.ipynb", "rq2-headline")
+    headline = site.figure(build / "executed" / "rq2.ipynb", "rq2-headline")
+    files["headline.png"] = base64.b64decode(headline["image/png"])
     pages = (build / "executed" / f"{chapter}.ipynb" for chapter in sources.CHAPTERS)
     notebooks = {page.name: nbformat.writes(site.cleaned(page)) + "\n" for page in pages}
     results.replace(files)
@@ -68,7 +62,8 @@ def seeds(build: Path, *names: str) -> None:
         for chapter in sources.CHAPTERS
         if "dictionary_seed" in sources.declared_parameters(sources.notebook_path(chapter))
     ]
-    chapters = _chosen("chapter", names, training)
+    refuse_unknown(names, training, "chapter")
+    chapters = names or training
     book = Outputs(sources.BOOK / "results", [SEEDS_FILE])
     ours = [f"{chapter}{end}" for chapter in chapters for end in (".ipynb", ".json", "-*.csv")]
     folders = {seed: Outputs(build.absolute() / "seeds" / str(seed), ours) for seed in SEEDS}
@@ -95,7 +90,9 @@ def studies(build: Path, *names: str) -> None:
     from hipace_utils.auditing.sweep import run_sweep
 
     folder = sources.BOOK / "studies"
-    chosen = _chosen("study", names, sorted(grid.stem for grid in folder.glob("*.yaml")))
+    every = sorted(grid.stem for grid in folder.glob("*.yaml"))
+    refuse_unknown(names, every, "study")
+    chosen = names or every
     tables = ("table.csv", "families.csv")
     book = Outputs(folder, [f"{name}-{table}" for name in chosen for table in tables])
     outs = {name: Outputs(build / "studies" / name, SWEEP_FILES).folder for name in chosen}
@@ -105,7 +102,7 @@ def studies(build: Path, *names: str) -> None:
         if script.exists() and subprocess.call([sys.executable, script, out.absolute()]):
             raise HipaceError(f"{script} failed.")
         with chdir(out):
-            run_sweep(folder / f"{name}.yaml", Path.cwd(), None, {})
+            run_sweep(folder / f"{name}.yaml", Path.cwd())
         for table in tables:
             book.write(f"{name}-{table}", out / table)
 

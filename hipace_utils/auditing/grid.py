@@ -8,12 +8,14 @@ from typing import Any
 
 from pydantic import Field
 
+from hipace_utils.builtin import BUILT_IN
 from hipace_utils.errors import HipaceError
 from hipace_utils.families.parsing import Pairs, read_tree
 from hipace_utils.keys import digest
 from hipace_utils.model.info import parse_hook
 from hipace_utils.outputs import expanded
 from hipace_utils.progress import announce
+from hipace_utils.saes.locating import NAMED
 from hipace_utils.saes.recipe import Recipe
 from hipace_utils.settings import Options, Settings, refuse_unknown, validated
 
@@ -22,7 +24,6 @@ _PLACE = ("model", "hook", "corpus")
 _AUDIT = ("families", "templates", "corpus", "estimator", "draws", "seed", "preset", "max_words")
 _SWITCHES = ("prepend_bos", "allow_unfit")
 _PATHS = ("sae", "model", "families", "templates", "corpus")
-_BUILT_IN = ("local", "eleuther", "concepts", "wordnet", "first-letter")
 _SELF_EVIDENT = ("sae", "model", "hook", "architecture", "setting")
 
 Point = dict[str, Any]
@@ -106,7 +107,7 @@ def _located(values: Point, folder: Path) -> Point:
     """With absolute paths. A file is looked for beside the grid, and then in the working folder."""
     found = dict(values)
     for key, value in values.items():
-        if key in _PATHS and isinstance(value, str) and value not in _BUILT_IN:
+        if key in _PATHS and isinstance(value, str) and value not in (*NAMED, *BUILT_IN):
             places = (base / expanded(value) for base in (folder, Path.cwd()))
             sign = "config.json" if key == "model" else ""
             found[key] = next((str(place) for place in places if (place / sign).exists()), value)

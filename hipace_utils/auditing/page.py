@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -84,21 +83,19 @@ def some(names: Iterable[object], most: int = 4) -> str:
     return listed([*every[: most - 1], rest] if len(every) > most else every)
 
 
-@cache
-def _environment() -> Environment:
-    loader = PackageLoader("hipace_utils.auditing")
-    pages = Environment(loader=loader, autoescape=select_autoescape(), undefined=StrictUndefined)
-    pages.globals.update(Axis=Axis, unfit=UNFIT, fewest=FEWEST_FAMILIES, estimators=ESTIMATOR_NAMES)
-    pages.tests["known"] = pd.notna
-    pages.filters |= {"number": number, "some": some}
-    pages.filters["tick"] = lambda value: f"{value:zg}".replace("-", "−")
-    pages.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
-    return pages
+_PAGES = Environment(
+    loader=PackageLoader(__package__), autoescape=select_autoescape(), undefined=StrictUndefined
+)
+_PAGES.globals.update(Axis=Axis, unfit=UNFIT, fewest=FEWEST_FAMILIES, estimators=ESTIMATOR_NAMES)
+_PAGES.tests["known"] = pd.notna
+_PAGES.filters.update(number=number, some=some)
+_PAGES.filters["tick"] = lambda value: f"{value:zg}".replace("-", "−")
+_PAGES.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
 
 
 def render(template: str, **content: Any) -> str:
     """A page in which users' text stays text."""
-    return _environment().get_template(f"{template}.html").render(content)
+    return _PAGES.get_template(f"{template}.html").render(content)
 
 
 class Worded:
@@ -107,7 +104,7 @@ class Worded:
     kind: ClassVar[str]
 
     def _said(self, part: str) -> str:
-        macros = _environment().get_template("sentences.txt").module
+        macros = _PAGES.get_template("sentences.txt").module
         return str(getattr(macros, f"{self.kind}_{part}")(self))
 
     @property

@@ -137,7 +137,7 @@ def _on_cluster(cells: Mapping[Path, Cell], address: str) -> Iterator[Outcome]:
 
 
 @holding_models()
-def run_sweep(path: Path, out: Path, scheduler: str | None, options: Mapping[str, str]) -> None:
+def run_sweep(path: Path, out: Path, scheduler: str | None = None, **options: str) -> None:
     grid, listed = read_grid(path, options)
     read = [path, *(value for cell in listed for _, value in cell.settings)]
     outputs = Outputs(out, SWEEP_FILES, set(read))

@@ -5,23 +5,88 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from importlib.metadata import version
+from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, NoReturn
 
+import hipace_utils
 from hipace_utils.errors import HipaceError
 from hipace_utils.memory import reuse_freed_memory
-from hipace_utils.outputs import expanded
+from hipace_utils.outputs import Outputs, expanded
 from hipace_utils.saes.recipe import Recipe
-from hipace_utils.settings import Options, Settings
+from hipace_utils.settings import Options, Settings, refuse_unknown, validated
 from hipace_utils.sources import CHAPTERS
 
 _RUNNING = ("device", "dtype", "batch_size")
-_MODULES = {"run": "run", "build": "build", "verify": "build"}
+_ELSEWHERE = {
+    "run": "cli.run:run",
+    "build": "cli.run:build",
+    "verify": "report.verification:verify",
+    "sweep": "auditing.sweep:run_sweep",
+}
 _SWITCHES: dict[str, dict[str, Any]] = {
     "allow_unfit": {"action": "store_true"},
     "prepend_bos": {"nargs": "?", "const": True, "metavar": "true|false"},
 }
+
+
+def audit(sae: str, out: Path, **options: Any) -> None:
+    print(hipace_utils.audit(sae, out, **options))
+    print(f"Report: {out / 'report.html'}")
+
+
+def compare(folders: Sequence[Path], out: Path) -> None:
+    print(hipace_utils.compare(folders, out))
+    print(f"Comparison: {out / 'comparison.html'}")
+
+
+def train(out: Path, hooks: Sequence[str], overwrite: bool, **options: str) -> None:
+    from hipace_utils.model.corpus import samples
+    from hipace_utils.model.info import Site, model_info
+    from hipace_utils.saes.health import health
+    from hipace_utils.saes.local import trained_dictionaries
+    from hipace_utils.saes.locating import SAE_FILES
+
+    recipe = validated(Recipe, {k: options.pop(k) for k in Recipe.model_fields if k in options})
+    settings = validated(Settings, {**options, "corpus": options["train_corpus"]})
+    model = model_info(settings.model)
+    sites = list(dict.fromkeys(Site(model, h) for h in hooks or [model.hook(model.n_layers // 2)]))
+    for site in sites:
+        if not overwrite and (out / site.hook / "cfg.json").exists():
+            raise HipaceError(
+                f"{out / site.hook} already holds a dictionary. Choose another --out, or pass "
+                "--overwrite to replace it."
+            )
+    folders = [Outputs(out / site.hook, SAE_FILES, [settings.corpus], overwrite) for site in sites]
+    dictionaries = trained_dictionaries([(site, recipe) for site in sites], settings)
+    for folder, dictionary in zip(folders, dictionaries, strict=True):
+        folder.replace(dictionary.files())
+    samples(sites, settings)
+    for folder, dictionary in zip(folders, dictionaries, strict=True):
+        fit = health(dictionary, settings)
+        print(
+            f"{folder.folder}: FVU {fit.fvu:.3f}, L0 {fit.l0:.1f}, "
+            f"{fit.dead:.1%} dead on {fit.tokens:,} held-out tokens"
+        )
+
+
+def cache(action: str, steps: Sequence[str]) -> None:
+    from hipace_utils.cache import contents, remove, root
+
+    held = contents()
+    refuse_unknown(steps, held, "cached step")
+    print(f"Cache: {root()}")
+    total = 0.0
+    for step in dict.fromkeys(steps or held):
+        size = sum(file.stat().st_size for files in held[step].values() for file in files) / 1e6
+        total += size
+        print(f"  {step:<16}{len(held[step]):>6} entries{size:>10.1f} MB")
+        for entry, files in held[step].items():
+            if action == "clear" and not remove(entry, files):
+                print(f"  kept {entry.name}, which another run is writing")
+    print(f"{'Cleared' if action == 'clear' else 'Total'}: {total:.1f} MB")
+    print("Downloaded models are in Hugging Face's own cache; see `hf cache ls`.")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -115,7 +180,7 @@ def parser() -> argparse.ArgumentParser:
     _options(train, Settings, "model", *_RUNNING)
 
     sweep = command("sweep", "train or load a grid of dictionaries, and audit each")
-    sweep.add_argument("grid", type=expanded, metavar="FILE", help="the grid, in YAML")
+    sweep.add_argument("path", type=expanded, metavar="FILE", help="the grid, in YAML")
     sweep.add_argument("--out", type=expanded, required=True, help="the folder for the comparison")
     sweep.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
     _options(sweep, Settings, *_RUNNING)
@@ -154,8 +219,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = vars(parser().parse_args(arguments))
         name = options.pop("command")
         reuse_freed_memory()
-        getattr(import_module(f"hipace_utils.cli.{_MODULES.get(name, 'commands')}"), name)(
-            **options
-        )
+        resolve_name("hipace_utils." + _ELSEWHERE.get(name, f"cli.main:{name}"))(**options)
 
     return reported(work)

@@ -44,7 +44,7 @@ def _parameters(namespace: Mapping[str, Any]) -> dict[str, Any]:
                 "This notebook is from HiPACE 0.1, and imports modules that have since moved. Get "
                 "the chapter from today's book or notebooks/ folder, and copy your changes into it."
             )
-        names = re.findall(r"(?m)^(\w+)\s*=", cell)
+        names = re.findall(r"(?m)^(\w+) *(?::.+?)?=", cell)
         if declared and cell.startswith("# Parameters\n"):  # the cell that papermill adds
             injected = names
         elif "results_dir" in names:

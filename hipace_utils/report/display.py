@@ -2,7 +2,7 @@
 
 import base64
 import re
-import sys
+import resource
 from collections.abc import Sequence
 from html import escape
 from textwrap import dedent
@@ -38,21 +38,17 @@ def literal(text: object) -> str:
     return re.sub(r"[^\w ,/']|_", lambda found: f"&#{ord(found[0])};", str(text))
 
 
-def table_html(table: pd.DataFrame, digits: int = 2) -> str:
-    """A table without its index. Text in its cells stays text."""
-    return table.to_html(
+def show_table(table: pd.DataFrame, digits: int = 2, name: str | None = None) -> None:
+    """Show a table, whose text stays text. With a `name`, a claim can link to it."""
+    anchor = f'<span id="{escape(name)}"></span>' if name else ""
+    html = table.to_html(
         index=False,
         border=0,
         classes="hipace-table tex2jax_ignore mathjax_ignore",
         na_rep="–",
-        float_format=lambda value: f"{value:.{digits}f}".replace("-", "−"),
+        float_format=lambda value: f"{value:z.{digits}f}".replace("-", "−"),
     )
-
-
-def show_table(table: pd.DataFrame, digits: int = 2, name: str | None = None) -> None:
-    """Show a table. With a `name`, a claim can link to it as to a figure."""
-    anchor = f'<span id="{escape(name)}"></span>' if name else ""
-    display(HTML(anchor + table_html(table, digits)))
+    display(HTML(anchor + html))
 
 
 @cached(version=1)
@@ -60,15 +56,6 @@ def _picture(spec: dict[str, Any]) -> str:
     import vl_convert
 
     return base64.b64encode(vl_convert.vegalite_to_png(spec)).decode()
-
-
-def _can_draw() -> bool:
-    """Pictures are drawn in V8, which aborts the process under a limit such as `ulimit -v`."""
-    if sys.platform != "linux":
-        return True
-    import resource
-
-    return resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY
 
 
 def show(chart: altair.TopLevelMixin, name: str, caption: str, alt: str) -> None:
@@ -79,7 +66,8 @@ def show(chart: altair.TopLevelMixin, name: str, caption: str, alt: str) -> None
     """
     spec = specification(chart, name, alt)
     bundle = {VEGA_LITE: spec, "text/plain": alt}
-    if _can_draw():
+    # Pictures are drawn in V8, which aborts the process under a limit such as `ulimit -v`.
+    if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
         bundle["image/png"] = _picture(spec)
     display(bundle, metadata={"image/png": {"alt": escape(alt)}}, raw=True)
     say(f"**Figure.** {dedent(caption).strip()}")

@@ -1,5 +1,6 @@
-"""The results file that a notebook writes: its schema, reading it, and its values as text."""
+"""The notebooks' results files, and their spread over seeds: schemas, reading, values as text."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from hipace_utils.errors import HipaceError
 from hipace_utils.stats import LEVEL, Estimate
 
 Verdict = Literal["reproduced", "differs", "not tested"]
+SEEDS_FILE = "seeds.json"
 
 
 def number(value: float | None) -> str:
@@ -100,6 +102,43 @@ def read_results(path: Path) -> Results:
 def load_all(folder: Path) -> dict[str, Results]:
     paths = {chapter: folder / f"{chapter}.json" for chapter in sources.CHAPTERS}
     return {chapter: read_results(path) for chapter, path in paths.items() if path.exists()}
+
+
+class Spread(BaseModel):
+    """One result's value, verdict and control outcome under each seed."""
+
+    values: list[float]
+    verdicts: list[Verdict]
+    survives: list[bool | None]
+
+    @property
+    def width(self) -> float:
+        return max(self.values) - min(self.values)
+
+
+class Seeds(BaseModel):
+    seeds: list[int] = []
+    claims: dict[str, Spread] = {}
+
+
+def gather(runs: Mapping[int, Mapping[str, Result]]) -> Seeds:
+    """The spread of the results that every seed's run measured."""
+    spreads = {}
+    for id in next(iter(runs.values())):
+        found = [run[id] for run in runs.values() if id in run]
+        values = [result.value for result in found if result.value is not None]
+        if len(values) == len(runs):
+            spreads[id] = Spread(
+                values=values,
+                verdicts=[result.verdict for result in found],
+                survives=[result.survives for result in found],
+            )
+    return Seeds(seeds=list(runs), claims=spreads)
+
+
+def read_seeds(results: Path) -> Seeds:
+    path = results / SEEDS_FILE
+    return Seeds.model_validate_json(path.read_bytes()) if path.exists() else Seeds()
 
 
 def plain_line(result: Result) -> str:
