@@ -95,7 +95,7 @@ def test_a_parameter_that_the_notebook_lacks_is_refused(injected):
 
 
 def test_a_notebook_of_the_first_release_is_told_what_to_do():
-    set_up = 'from hipace_utils.report.chapter import Chapter\n\nchapter = Chapter("rq2", {})'
+    set_up = 'from hipace_utils.report.chapter import Chapter\n\nchapter = Chapter("a", globals())'
     with pytest.raises(HipaceError, match=r"from HiPACE 0\.1"):
         after("results_dir = None", set_up)
 

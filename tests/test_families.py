@@ -1,15 +1,13 @@
 import json
-from pathlib import Path
 
 import pytest
 
 from hipace_utils import lock
-from hipace_utils.builtin import locked_families, wordnet_selection
-from hipace_utils.cache import root
 from hipace_utils.errors import HipaceError
 from hipace_utils.families import wordnet
 from hipace_utils.families.family import vocabulary
 from hipace_utils.model.info import paper_model
+from hipace_utils.builtin import locked_families, wordnet_selection
 
 
 def test_the_locked_lists_are_what_wordnet_gives():
@@ -40,10 +38,3 @@ def test_an_edited_lock_is_refused(tmp_path):
     (tmp_path / "lock.json").write_text(json.dumps(edited))
     with pytest.raises(HipaceError, match="'estimators' was edited"):
         lock.read_lock(tmp_path / "lock.json")
-
-
-def test_reading_wordnet_leaves_nltks_path_as_it_was():
-    import nltk
-
-    assert wordnet.reader().synsets("quickly", "r")
-    assert not any(Path(folder).is_relative_to(root()) for folder in nltk.data.path)

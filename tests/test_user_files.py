@@ -1,12 +1,15 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hipace_utils.cache import root
 from hipace_utils.errors import HipaceError
+from hipace_utils.families import wordnet
 from hipace_utils.families.files import read_families, read_templates
 
 WANTED = {"Fruit": ("crème brûlée", "null", "007"), "no": ("NA", "New York")}
@@ -160,3 +163,10 @@ def test_python_values_meet_the_same_checks_and_limits():
     ]:
         with pytest.raises(HipaceError, match=cause):
             reader(value)
+
+
+def test_reading_wordnet_leaves_nltks_path_as_it_was():
+    import nltk
+
+    assert wordnet.reader().synsets("quickly", "r")
+    assert not any(Path(folder).is_relative_to(root()) for folder in nltk.data.path)
