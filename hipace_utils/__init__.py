@@ -4,6 +4,7 @@
 Each loads on first use.
 """
 
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -23,5 +24,6 @@ def __getattr__(name: str) -> Any:
     if name == "theory":
         return import_module("hipace_utils.theory")
     if name in _HOMES:
-        return getattr(import_module(f"hipace_utils.{_HOMES[name]}"), name)
+        with warnings.catch_warnings():  # libraries add filters as they are imported
+            return getattr(import_module(f"hipace_utils.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """The one exception that stands for a user's mistake."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -10,6 +11,22 @@ class HipaceError(ValueError):
     def _render_traceback_(self) -> list[str]:
         """Have IPython show the message alone: the call stack would not help the reader."""
         return [f"HipaceError: {self}"]
+
+
+def reason(error: BaseException) -> str:
+    """The first line of a library's message."""
+    return str(error).strip().partition("\n")[0].rstrip(".")[:300] or type(error).__name__
+
+
+@contextmanager
+def failing_as(fault: str, cure: str = "") -> Iterator[None]:
+    """Turn a failure in someone else's code into one message, with its reason after `fault`."""
+    try:
+        yield
+    except HipaceError:
+        raise
+    except Exception as error:
+        raise HipaceError(f"{fault}: {reason(error)}. {cure}".strip()) from error
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> HipaceError:

@@ -22,9 +22,8 @@ from hipace_utils.metrics.nulls import NoNullError, SiblingNulls, null_statistic
 from hipace_utils.model.corpus import Corpus, Sample, samples
 from hipace_utils.model.info import Site
 from hipace_utils.progress import progress
-from hipace_utils.saes.controls import CONTROLS, control
 from hipace_utils.saes.dictionary import Dictionary
-from hipace_utils.saes.health import Health, health
+from hipace_utils.saes.health import CONTROLS, Health, control, health
 from hipace_utils.settings import Estimator, Runtime, Settings, validated
 from hipace_utils.stats import Estimate
 

@@ -1,9 +1,13 @@
 """Whole audits of real SAEs. The score itself is tested against planted truth elsewhere."""
 
 import csv
+import gc
 import json
 import pickle
 import re
+import subprocess
+import sys
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -15,6 +19,7 @@ from sae_lens.saes.sae import SAEMetadata
 from hipace_utils import HipaceError, audit, compare
 from hipace_utils.model.corpus import samples
 from hipace_utils.model.info import Site, model_info
+from hipace_utils.model.tokenizer import load_tokenizer
 
 HOSTILE = ['</script><script>alert("x")</script>', "=HYPERLINK(A1)", "<img src=x onerror=alert(1)>"]
 MONTHS = ["January", "February", "March", "April", "June", "July", "August", "October", "December"]
@@ -214,3 +219,50 @@ def test_a_jumprelu_sae_on_a_loaded_gemma_gets_bos_and_outlasts_its_training(tin
     assert report.health.fvu == pytest.approx(float(lost), rel=1e-3)
     assert report.dictionary.site.bos and report.dictionary.site.model.loaded
     assert len(report.families) == 40 and np.isfinite(report.families["gap"]).all()
+
+
+def test_an_audit_outlasts_its_model(tiny_gemma, months, tmp_path):
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(tiny_gemma)
+    sae = sae_lens.StandardSAE(sae_lens.StandardSAEConfig(d_in=32, d_sae=64))
+    report = audit(sae, model=model, hook="blocks.1.hook_mlp_out", allow_unfit=True, **months)
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    load_tokenizer.cache_clear()
+    assert alive() is None and report.save(tmp_path).exists()
+
+
+def test_too_many_prompts_are_refused_before_the_sae_is_trained_or_run(monkeypatch):
+    monkeypatch.setattr("hipace_utils.memory.free_memory", lambda: 10**8)
+    families = {f"family {f}": [f"word {f} {w}" for w in range(20)] for f in range(100)}
+    templates = [f"Text {n} says {{}}" for n in range(32)]
+    unfit = sae_lens.StandardSAE(sae_lens.StandardSAEConfig(d_in=768, d_sae=8))
+    for sae in ("local", "eleuther", unfit):
+        with pytest.raises(HipaceError, match=r"67,200 prompts take 0\.2 GB"):
+            audit(sae, hook=HOOK, families=families, templates=templates)
+
+
+FIRST_AUDIT = """
+import logging, os, random, sys, warnings
+import nltk, numpy, torch, transformers, hipace_utils
+
+def state():
+    seeds = random.getstate(), numpy.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+    logs = transformers.logging.get_verbosity(), logging.root.level, logging.root.handlers[:]
+    bars = transformers.logging.is_progress_bar_enabled()
+    return dict(os.environ), warnings.filters[:], nltk.data.path[:], logs, bars, seeds
+
+before = state()
+options = {"model": sys.argv[1], "preset": "quick", "families": "wordnet", "draws": 19}
+hipace_utils.audit("local", **options).save(sys.argv[2])
+for was, now in zip(before, state()):
+    assert was == now, [part for part in now if part not in was]
+"""
+
+
+def test_the_first_audit_leaves_its_process_as_it_was(tiny_gemma, tmp_path):
+    command = [sys.executable, "-c", FIRST_AUDIT, tiny_gemma, tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -14,10 +14,9 @@ import torch
 import zstandard
 
 from hipace_utils.errors import HipaceError
-from hipace_utils.model.corpus import capture, ordinary_tokens, samples
+from hipace_utils.model.corpus import Corpus, capture, ordinary_tokens, samples
 from hipace_utils.model.info import Site, model_info, paper_model
 from hipace_utils.model.loading import load_model
-from hipace_utils.model.text import Corpus
 from hipace_utils.model.tokenizer import load_tokenizer
 from hipace_utils.settings import Settings
 
@@ -75,6 +74,8 @@ def test_every_format_gives_the_same_text(suffix, compression, tmp_path, offline
         ("a.jsonl", b'{"text": "x\\ud800"}\n', "Cannot read|UTF-8"),
         ("a.jsonl", '{"text": "crème"}\n'.encode("latin-1"), "UTF-8"),
         ("a.csv", b'id,text\n1,"open\n2,lost\n', "Cannot read"),
+        ("a.csv", b"id,Text\n1,One\n", "only: id, Text. The name is in lower case"),
+        ("a.csv", b"id;text\n1;One, two\n", "only: id;text.*has commas"),
         ("a.csv", b"text\nOne, two\nThree, four\n", "more fields"),
         ("a.csv", b"text\nOne\nThree, four\n", "Expected 1 fields"),
         ("a.txt", "crème".encode("latin-1"), "not UTF-8"),

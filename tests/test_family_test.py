@@ -14,8 +14,8 @@ from hipace_utils.families.family import Family, Layout, vocabulary
 from hipace_utils.keys import digest
 from hipace_utils.model.corpus import Corpus
 from hipace_utils.model.info import paper_model
-from hipace_utils.saes.controls import TOKENS
 from hipace_utils.saes.dictionary import topk_sae
+from hipace_utils.saes.health import TOKENS
 
 
 def is_definition(node):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hipace_utils.families.family import Layout, nested
 from hipace_utils.metrics import gap
 from hipace_utils.metrics.gap import parent_directions, score
-from hipace_utils.saes.controls import COVARIANCE, TOKENS, control_atoms
+from hipace_utils.saes.health import COVARIANCE, TOKENS, control_atoms
 from hipace_utils.settings import ESTIMATORS
 from hipace_utils.stats import unit
 

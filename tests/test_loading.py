@@ -3,6 +3,8 @@
 import gc
 import threading
 import weakref
+from collections import namedtuple
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -248,6 +250,62 @@ def test_an_object_in_training_is_scored_as_it_was_and_is_neither_changed_nor_ke
     assert alive() is None
 
 
+class Slotted:
+    __slots__ = ("dropout", "parts")
+    W_dec = property(lambda self: self.parts.weights)
+
+    def __init__(self, weights):
+        self.parts, self.dropout = SimpleNamespace(weights=weights), torch.nn.Dropout()
+
+    def encode(self, x):
+        return self.dropout(x @ self.W_dec.T).relu()
+
+    def decode(self, codes):
+        return codes @ self.W_dec
+
+
+def of_closures(weights):
+    held = {"weights": weights}
+    decode = partial(lambda weights, codes: codes @ weights, weights)
+    parts = weights, lambda x: (x @ held["weights"].T).relu(), decode
+    return namedtuple("Parts", "W_dec encode decode")(*parts)
+
+
+def of_defaults(weights):
+    return SimpleNamespace(
+        W_dec=weights, encode=lambda x, w=weights: (x @ w.T).relu(), decode=lambda c: c @ weights
+    )
+
+
+def in_numpy(weights):
+    array = weights.double().numpy()
+    return SimpleNamespace(
+        W_dec=array,
+        encode=lambda x: (x.numpy() @ array.T).clip(0) + 0 * np.random.rand(),  # noqa: NPY002
+        decode=lambda codes: codes.numpy() @ array,
+    )
+
+
+@pytest.mark.parametrize("build", [Slotted, of_closures, of_defaults, in_numpy])
+def test_half_precision_weights_are_copied_wherever_an_object_keeps_them(build):
+    weights, random = (X[:8] / 20).half(), np.random.get_state()[1:3]  # noqa: NPY002
+    expected = (X @ weights.float().T).relu() * weights.float().norm(dim=1)
+    dictionary = load(build(weights), hook=HOOK)
+    weights.zero_()
+    assert_same_code(dictionary, expected)
+    np.testing.assert_equal(np.random.get_state()[1:3], random)  # noqa: NPY002
+
+
+def test_an_infinite_statistic_is_no_fault_and_selecting_over_a_batch_is_announced(capsys):
+    sae = randomised(Plain())
+    sae.register_buffer("best_loss", torch.tensor(torch.inf))
+    load(sae, hook=HOOK)
+    assert "depends on its batch" not in capsys.readouterr().err
+    sae.encode = lambda x: (codes := sae.encoder(x)) * (codes > codes.quantile(0.9))
+    load(sae, hook=HOOK)
+    assert "depends on its batch" in capsys.readouterr().err
+
+
 def test_a_decode_that_is_not_linear_is_still_what_is_scored(capsys):
     sae = randomised(Plain()).eval()
     sae.decode = lambda codes: sae.decoder(codes).tanh()
@@ -358,7 +416,7 @@ def test_an_unusable_folder_is_refused_with_the_cause(tmp_path, write, cause):
         ({"W_dec": torch.ones(768, 96)}, "768 latents by 96 dimensions"),
         ({"W_dec": torch.nn.Linear(96, 768)}, "must be a tensor, not a Linear"),
         ({"encode": lambda x: (x, {})}, "one tensor of one row a token"),
-        ({"decode": lambda codes: codes}, r"shapes \[3, 96\] and \[3, 96\]"),
+        ({"decode": lambda codes: codes}, r"decode failed: it gave the shape \[3, 96\]"),
     ],
 )
 def test_an_object_that_breaks_the_contract_is_refused_with_the_cause(parts, cause):

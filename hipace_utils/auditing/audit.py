@@ -16,6 +16,7 @@ from hipace_utils.errors import HipaceError
 from hipace_utils.experiment import Experiment, GapEvidence
 from hipace_utils.families.family import vocabulary
 from hipace_utils.keys import digest
+from hipace_utils.memory import undisturbed
 from hipace_utils.metrics.consensus import consensus, shared_shares, strongest_latents
 from hipace_utils.metrics.gap import FEWEST_FAMILIES
 from hipace_utils.metrics.nulls import SiblingNulls
@@ -28,6 +29,7 @@ from hipace_utils.report.chapter import package_versions
 from hipace_utils.report.provenance import provenance
 from hipace_utils.saes.health import checked
 from hipace_utils.saes.loading import chosen_sites, load_dictionary
+from hipace_utils.saes.locating import NAMED
 from hipace_utils.settings import Settings, refuse_unknown, validated
 
 REPORT, FAMILIES, WORDS, SUMMARY = "report.html", "families.csv", "words.csv", "summary.json"
@@ -97,9 +99,10 @@ class Audit(Worded):
         fit = {"fvu": health.fvu, "l0": health.l0, "dead": health.dead}
         self.score = _plain({**self.result.measures, **fit})
         self._correlated = not self.letters and len(run.families) >= FEWEST_FAMILIES
-        if run.site.model.loaded and self._correlated and dictionary.width > health.tokens:
-            # The controls need more text, and the caller's model may change before they are read.
-            samples([run.site], settings, at_least=dictionary.width)
+        if run.site.model.loaded:  # it may be changed or freed before the rest is read
+            _ = self.words
+            if self._correlated and dictionary.width > health.tokens:
+                samples([run.site], settings, at_least=dictionary.width)  # for the controls
 
     @cached_property
     def words(self) -> pd.DataFrame:
@@ -213,6 +216,7 @@ class Audit(Worded):
             },
         }
 
+    @undisturbed()
     def save(self, out: str | Path | Outputs) -> Path:
         """Write the report, its tables and its summary to a folder. Returns the report's path."""
         out = out if isinstance(out, Outputs) else Outputs(out, FILES)
@@ -226,6 +230,7 @@ class Audit(Worded):
         return out.folder / REPORT
 
 
+@undisturbed()
 def audit(
     sae: Any, out: str | Path | None = None, *, name: str | None = None, **options: Any
 ) -> Audit:
@@ -252,10 +257,13 @@ def audit(
     Corpus(settings.corpus)  # refuses a missing file
     outputs = None if out is None else Outputs(out, FILES, options.values())
     with holding_models():
-        if isinstance(sae, str) and sae == "local" and not isinstance(inputs.families, str):
-            prompts = len(vocabulary(inputs.families)) * len(inputs.templates)
-            require_room(chosen_sites(settings, [6], model=model), prompts)  # before training
-        dictionary = checked(load_dictionary(sae, settings, model), settings)
+        words = () if isinstance(inputs.families, str) else vocabulary(inputs.families)
+        prompts = len(words) * len(inputs.templates)
+        if isinstance(sae, str) and sae in NAMED:  # before it is trained or downloaded
+            require_room(chosen_sites(settings, [6], model=model), prompts)
+        dictionary = load_dictionary(sae, settings, model)
+        require_room([dictionary.site], prompts)
+        checked(dictionary, settings)
         if letters:
             report = Audit(Experiment(dictionary, [], [], settings), name)
         else:

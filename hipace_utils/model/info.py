@@ -1,8 +1,8 @@
-"""What must be known about a model, and about a place in it, without loading it."""
+"""Finding a model, and what must be known of it and of a place in it before it is loaded."""
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +10,11 @@ from typing import Any
 
 from hipace_utils import lock
 from hipace_utils.cache import cached
-from hipace_utils.errors import HipaceError
+from hipace_utils.errors import HipaceError, failing_as, reason
 from hipace_utils.keys import digest, file_digest
-from hipace_utils.memory import free_memory
-from hipace_utils.model.hub import reason, snapshot
+from hipace_utils.memory import require_memory
 from hipace_utils.outputs import expanded
+from hipace_utils.progress import Bar
 from hipace_utils.settings import Runtime
 
 RESIDUAL, BEFORE, MIDDLE = "hook_resid_post", "hook_resid_pre", "hook_resid_mid"
@@ -125,16 +125,9 @@ def _width(site: Site) -> int:
 
 def require_room(sites: Sequence[Site], prompts: int) -> None:
     """Refuse activations that the machine, the job or `ulimit -v` has no room to score."""
-    room = [free_memory()]
-    with suppress(OSError, ValueError):
-        room.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
     sizes = [4 * prompts * site.width for site in sites]
-    if (needed := sum(sizes) + 2 * max(sizes)) > min(room):
-        raise HipaceError(
-            f"The activations of {prompts:,} prompts take {sum(sizes) / 1e9:.1f} GB, and scoring "
-            f"them {needed / 1e9:.1f} GB of memory; {min(room) / 1e9:.1f} GB is free. Use fewer "
-            "words or templates in one run."
-        )
+    taken = f"The activations of {prompts:,} prompts take {sum(sizes) / 1e9:.1f} GB"
+    require_memory(sum(sizes) + 2 * max(sizes), f"{taken}, and scoring them")
 
 
 @contextmanager
@@ -146,6 +139,49 @@ def holding_models() -> Iterator[None]:
         yield
     finally:
         held_models.reset(token)
+
+
+@contextmanager
+def downloading(name: str, size: str | None = None, *also: type[Exception]) -> Iterator[None]:
+    """Turn a failed download of `name` into one message. `size` is what a reader should expect."""
+    from huggingface_hub import errors
+
+    failures: tuple[type[Exception], ...] = OSError, errors.HTTPError, errors.HFValidationError
+    try:
+        yield
+    except failures + also as error:
+        causes: list[BaseException] = [error]
+        while (cause := causes[-1].__cause__) is not None:
+            causes.append(cause)
+        if any(isinstance(cause, errors.GatedRepoError) for cause in causes):
+            raise HipaceError(
+                f"{name} is gated. Accept its licence on its Hugging Face page, log in with "
+                "`hf auth login`, and run again."
+            ) from None
+        missing = errors.RepositoryNotFoundError | errors.HFValidationError
+        if any(isinstance(cause, missing) for cause in causes):
+            raise HipaceError(
+                f"Unknown name {name!r}: it is neither a folder nor on the Hugging Face Hub. Check "
+                "the spelling, or log in with `hf auth login` if it is private."
+            ) from None
+        raise HipaceError(
+            f"{name}{f' ({size})' if size else ''} must be downloaded from the Hugging Face Hub, "
+            f"and the download failed: {reason(causes[-1])}. Check the name and the connection, "
+            "then run again."
+        ) from None
+
+
+def snapshot(
+    repository: str, files: list[str], revision: str | None = None, size: str | None = None
+) -> Path:
+    """The local folder that holds a repository's files that match the patterns in `files`."""
+    from huggingface_hub import snapshot_download
+
+    with downloading(repository, size, Exception):
+        found = snapshot_download(
+            repository, revision=revision, allow_patterns=files, tqdm_class=Bar
+        )
+    return Path(found)
 
 
 def paper_model() -> ModelInfo:
@@ -201,13 +237,9 @@ def _config(name: str, revision: str | None = None) -> Any:
     from transformers import AutoConfig
 
     folder = name if Path(name).is_absolute() else snapshot(name, ["config.json"], revision)
-    try:
+    cure = "Transformers must run it as a language model, and no remote code is run."
+    with failing_as("Unknown model in config.json", cure):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
         if min(config.num_hidden_layers, config.hidden_size) < 1:
             raise ValueError("it has no layers")
-        return config
-    except Exception as error:
-        raise HipaceError(
-            "Unknown model: its config.json is not that of a language model which Transformers "
-            f"runs without remote code ({reason(error)})."
-        ) from None
+    return config

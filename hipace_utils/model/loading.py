@@ -1,14 +1,16 @@
 """Loading a model, or borrowing the caller's. Neither is kept alive by this module."""
 
+import logging
+from contextlib import ExitStack
 from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
 import xxhash
 
-from hipace_utils.errors import HipaceError
+from hipace_utils.errors import HipaceError, failing_as
 from hipace_utils.hardware import pick_device
-from hipace_utils.model.hub import reason
+from hipace_utils.memory import undisturbed
 from hipace_utils.model.info import LOADED, ModelInfo, held_models, model_info
 from hipace_utils.model.network import LanguageModel, evaluating
 from hipace_utils.model.tokenizer import model_folder
@@ -22,17 +24,13 @@ _IN_USE: WeakValueDictionary[object, LanguageModel] = WeakValueDictionary()
 def borrow(model: Any) -> ModelInfo:
     """Name a loaded model by its weights and one short output, which follows hooks and patches."""
     network = getattr(model, "original_model", model)
-    try:
+    cure = "Give a name, a folder, or a Transformers or TransformerLens model."
+    with failing_as(f"This {type(model).__name__} does not run as a language model", cure):
         config = network.config.get_text_config()
         shape = config.num_hidden_layers, config.hidden_size
         with evaluating(network):
             ids = torch.arange(8, device=network.get_input_embeddings().weight.device)[None]
             output = network(ids, use_cache=False)[0]
-    except Exception as error:
-        raise HipaceError(
-            "The model must be a name, a folder, or a Transformers or TransformerLens language "
-            f"model. This {type(model).__name__} does not run as one: {reason(error)}."
-        ) from None
     tokenizer = getattr(model, "tokenizer", None)
     content = xxhash.xxh3_128(f"{tokenizer!r} {config.to_json_string()}".encode())
     for tensor in (output, *network.parameters()):
@@ -49,6 +47,7 @@ def borrowed(info: ModelInfo) -> Any:
     return model
 
 
+@undisturbed()
 def _bridge(info: ModelInfo, device: torch.device, dtype: str) -> Any:
     """Transformers does the loading: TransformerLens's would install packages to read images."""
     from transformer_lens.model_bridge.sources import build_bridge_from_module
@@ -57,8 +56,9 @@ def _bridge(info: ModelInfo, device: torch.device, dtype: str) -> Any:
 
     announce(f"Loading {info.label}")
     folder = model_folder(info, weights=True)
-    previous = set_tqdm_hook(lambda _, args, kwargs: Bar(*args, **kwargs))
-    try:
+    logging.getLogger("transformers").setLevel(logging.ERROR)
+    with failing_as(f"Cannot load {info.label} from {folder}"), ExitStack() as undo:
+        undo.callback(set_tqdm_hook, set_tqdm_hook(lambda _, args, kwargs: Bar(*args, **kwargs)))
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if getattr(config, "activation_function", None) == "gelu_new":
             config.activation_function = "gelu_pytorch_tanh"  # the same formula, in one kernel
@@ -76,10 +76,6 @@ def _bridge(info: ModelInfo, device: torch.device, dtype: str) -> Any:
             network, type(network).__name__, hf_config=network.config, device=device
         )
         return bridge.eval().requires_grad_(False)
-    except Exception as error:
-        raise HipaceError(f"Cannot load {info.label} from {folder}: {reason(error)}.") from None
-    finally:
-        set_tqdm_hook(previous)
 
 
 def load_model(info: ModelInfo, runtime: Runtime) -> LanguageModel:

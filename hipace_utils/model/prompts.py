@@ -128,32 +128,29 @@ class Reader:
         return [activations[rows, ends].cpu() for activations in found]
 
 
-def _allocate(sites: Sequence[Site], prompts: int) -> list[np.ndarray]:
-    require_room(sites, prompts)
-    return [np.empty((prompts, site.width), dtype=np.float32) for site in sites]
-
-
-def _fill(
-    out: Sequence[np.ndarray], reader: Reader, prompts: Sequence[Prompt], batch_size: int
-) -> None:
-    rows = list(packs(prompts, reader.size, reader.skip))
+def last_token_activations(
+    model: LanguageModel,
+    prompts: Sequence[Prompt],
+    sites: Sequence[Site],
+    batch_size: int,
+    out: list[np.ndarray] | None = None,
+) -> list[np.ndarray]:
+    """Each site's [prompt, width]. Neighbouring prompts that begin alike share that work."""
+    out, reader = out or _allocate(sites, len(prompts)), Reader.of(model, prompts, sites)
+    rows, done = list(packs(prompts, reader.size, reader.skip)), 0
     at_once = max(1, batch_size // max(len(pack.tokens) for pack in rows))
-    done = 0
     for start in progress(range(0, len(rows), at_once), "Word activations"):
         for array, found in zip(out, reader.read(rows[start : start + at_once]), strict=True):
             if not found.isfinite().all():
                 raise HipaceError("The model's activations overflowed. Run it with dtype float32.")
             array[done : done + len(found)] = found
         done += len(found)
-
-
-def last_token_activations(
-    model: LanguageModel, prompts: Sequence[Prompt], sites: Sequence[Site], batch_size: int
-) -> list[np.ndarray]:
-    """Each site's [prompt, width]. Neighbouring prompts that begin alike share that work."""
-    out = _allocate(sites, len(prompts))
-    _fill(out, Reader.of(model, prompts, sites), prompts, batch_size)
     return out
+
+
+def _allocate(sites: Sequence[Site], prompts: int) -> list[np.ndarray]:
+    require_room(sites, prompts)
+    return [np.empty((prompts, site.width), dtype=np.float32) for site in sites]
 
 
 def word_activations(
@@ -175,8 +172,6 @@ def word_activations(
         prompts = [
             start + ids for text in group for ids in model.tokenizer.encode_after(text, words)
         ]
-        _fill(
-            [array[done:] for array in out], Reader.of(model, prompts, sites), prompts, batch_size
-        )
+        last_token_activations(model, prompts, sites, batch_size, [array[done:] for array in out])
         done += len(prompts)
     return [array.reshape(len(templates), len(words), -1) for array in out]

@@ -6,9 +6,8 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
-from hipace_utils.errors import HipaceError
-from hipace_utils.model.hub import reason, snapshot
-from hipace_utils.model.info import ModelInfo, paper_model
+from hipace_utils.errors import HipaceError, failing_as
+from hipace_utils.model.info import ModelInfo, paper_model, snapshot
 
 _TEXT_FILES = ["config.json", "token*", "*_token*.json", "vocab.*", "merges.txt", "spiece.model"]
 # A word is tokenised after this, since some tokenizers treat the start of a text differently.
@@ -41,18 +40,14 @@ class Tokenizer:
     def __init__(self, source: Any, label: str) -> None:
         from transformers import AutoTokenizer
 
-        try:
+        cure = "Keep its files beside the model's; for a loaded model, set `model.tokenizer`."
+        with failing_as(f"Cannot load the tokenizer of {label}", cure):
             if isinstance(source, str | Path):
                 source = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
             self._inner = source
             (self._anchor,) = self.encode([_ANCHOR])
             if source.decode(self._anchor).strip() != _ANCHOR:
                 raise ValueError("it has no vocabulary")
-        except Exception as error:
-            raise HipaceError(
-                f"Cannot load the tokenizer of {label}: {reason(error)}. Keep its files beside "
-                "the model's; for a loaded model, set `model.tokenizer`."
-            ) from None
         self.label, self.size = label, int(source.vocab_size)
         self.has_bos = source.bos_token_id is not None
         self.adds_bos: bool = source(_ANCHOR)["input_ids"][0] == source.bos_token_id

@@ -13,6 +13,7 @@ from safetensors import safe_open
 from scipy import sparse
 
 from hipace_utils.keys import digest, file_digest
+from hipace_utils.memory import undisturbed
 from hipace_utils.model.info import ModelInfo, Site
 from hipace_utils.outputs import Outputs
 
@@ -68,10 +69,11 @@ class Dictionary:
         """The dictionary in SAELens format."""
         return _files(self.module())
 
-    def save(self, folder: Path, overwrite: bool = False) -> None:
-        Outputs(folder, FILES, overwrite=overwrite).replace(self.files())
+    def save(self, folder: Path) -> None:
+        Outputs(folder, FILES).replace(self.files())
 
 
+@undisturbed()
 def topk_sae(
     encoder: "Tensor", decoder: "Tensor", centre: "Tensor", bias: "Tensor", budget: int
 ) -> Any:
@@ -112,6 +114,7 @@ def store(sae: Any, site: Site, folder: Path) -> None:
 
 
 def open_stored(folder: Path, name: str) -> Dictionary:
+    @undisturbed()
     def module() -> Any:
         from sae_lens import SAE
 

@@ -1,20 +1,20 @@
 """Running an SAE's own `encode` and `decode`, quickly and with no trace in the process."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import cache
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from scipy import sparse
 from torch import Tensor
 from torch.nn import Parameter, functional
 from torch.overrides import TorchFunctionMode
 
-from hipace_utils.errors import HipaceError
+from hipace_utils.errors import failing_as
 from hipace_utils.hardware import FastProducts, pick_device
+from hipace_utils.memory import require_memory
 from hipace_utils.progress import announce, progress
 from hipace_utils.saes.dictionary import lengths
 
@@ -70,23 +70,33 @@ class Coder:
         self.sae, self.decoder = sae, torch.as_tensor(sae.W_dec)
         self._fast, self._sparse = FastProducts(), _SparseProducts()
 
-    def _call(self, method: Callable[[Tensor], Any], x: Tensor, inner: Any = None) -> Tensor:
+    def _call(self, method: str, x: Tensor, inner: Any = None) -> Tensor:
+        contract = (
+            f"With W_dec of {len(self.decoder)} latents by {self.decoder.shape[1]} dimensions, it "
+            "must take and return one tensor of one row a token."
+        )
         with (
+            failing_as(f"The SAE's {method} failed", contract),
+            ExitStack() as undo,
             torch.no_grad(),
             torch.random.fork_rng([x.device] if x.is_cuda else []),
             torch.autocast(x.device.type, enabled=False),
             self._fast,
             inner or nullcontext(),
         ):
-            return torch.as_tensor(method(x)).to_dense()
+            undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+            result = torch.as_tensor(getattr(self.sae, method)(x)).to_dense()
+            if result.shape != (len(x), self.decoder.shape[method == "decode"]):
+                raise ValueError(f"it gave the shape {list(result.shape)} for {len(x)} tokens")
+        return result if result.is_floating_point() else result.float()
 
     def activations(self, x: np.ndarray) -> Tensor:
         batch = torch.tensor(x, dtype=torch.float32, device=self.decoder.device)
-        return self._call(self.sae.encode, batch)
+        return self._call("encode", batch)
 
     def decode(self, activations: Tensor) -> np.ndarray:
         """Call it after `activations`: an SAE that normalises remembers that batch's scales."""
-        return as_array(self._call(self.sae.decode, activations, self._sparse))
+        return as_array(self._call("decode", activations, self._sparse))
 
     def batches(self, x: np.ndarray) -> Iterator[np.ndarray]:
         rows = max(64, _ACTIVATIONS_AT_ONCE // len(self.decoder))
@@ -129,15 +139,13 @@ class Coder:
 
     def encode(self, x: np.ndarray) -> sparse.csr_array:
         scales, by_row = self._scales()
-        parts, free = [], psutil.virtual_memory().available
+        parts: list[sparse.csr_array] = []
         for batch in self.batches(x):
             codes = as_csr(self.activations(batch))
-            if (size := 16 * codes.nnz * len(x) / len(batch)) > free:
-                raise HipaceError(
-                    f"{codes.nnz / len(batch):,.0f} latents fire on each of {len(x):,} prompts, "
-                    f"which needs {size / 1e9:.1f} GB where {free / 1e9:.1f} are free. Use fewer "
-                    "families or templates."
-                )
+            if not parts:
+                firing = codes.nnz / len(batch)
+                work = f"Firing {firing:,.0f} latents on each of {len(x):,} prompts"
+                require_memory(16 * firing * len(x), work)
             codes.data *= scales[codes.indices]
             if by_row:
                 codes.data *= self._gains(batch, scales)[0].repeat(np.diff(codes.indptr))

@@ -1,4 +1,4 @@
-"""SAELens, sparsify and dictionary_learning checkpoints, read as weights only, and users' objects.
+"""SAELens, sparsify and dictionary_learning checkpoints, read as weights only.
 
 Each reader gives an SAE, and a record of what it was trained on under SAELens's metadata names.
 """
@@ -25,7 +25,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from hipace_utils.errors import HipaceError, unknown
-from hipace_utils.model.hub import downloading
+from hipace_utils.model.info import downloading
 from hipace_utils.saes import locating
 from hipace_utils.saes.dictionary import CONFIG, WEIGHTS
 from hipace_utils.saes.metadata import Record, check_kind, unsupported

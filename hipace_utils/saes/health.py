@@ -1,7 +1,8 @@
-"""How well a dictionary fits activations that it was not trained on, and where its latents fire."""
+"""What held-out text says of a dictionary: its fit, and the controls that learned nothing."""
 
 import re
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,14 +11,17 @@ from scipy import sparse
 
 from hipace_utils.cache import cached
 from hipace_utils.errors import HipaceError
+from hipace_utils.keys import digest
 from hipace_utils.model.corpus import Corpus, Sample, capture, samples
 from hipace_utils.model.info import ATTENTION, BEFORE, MLP, RESIDUAL
 from hipace_utils.progress import progress
-from hipace_utils.saes.dictionary import Dictionary, lengths
+from hipace_utils.saes.dictionary import Dictionary, lengths, topk_sae
 from hipace_utils.settings import Runtime, Settings
+from hipace_utils.stats import unit
 
 UNFIT = 0.8
 STRONGEST = 3
+COVARIANCE, TOKENS = CONTROLS = ("covariance atoms", "token atoms")
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,4 +140,46 @@ def checked(dictionary: Dictionary, settings: Settings) -> Dictionary:
         f"The dictionary does not fit {site.hook} of {site.model.label}: its FVU is {fvu:.2f}, and "
         f"{UNFIT} or more is refused. It fits best at {best}, with FVU {fits[best]:.2f}. {cure} "
         "To score it all the same, pass --allow-unfit (allow_unfit=True)."
+    )
+
+
+def control_atoms(kind: str, sample: np.ndarray, width: int, seed: int) -> np.ndarray:
+    """Unit atoms: Gaussian with the covariance of `sample`, or its own rows, centred."""
+    rng = np.random.default_rng(seed)
+    centred = sample - sample.mean(0)
+    if kind == TOKENS:
+        return unit(centred[rng.choice(len(sample), width, replace=width > len(sample))])
+    variances, axes = np.linalg.eigh((centred.T @ centred).astype(float))
+    # The symmetric root does not depend on the signs that LAPACK gives the axes.
+    root = (axes * np.sqrt(variances.clip(0))) @ axes.T
+    return unit(rng.standard_normal((width, len(root)), dtype=np.float32) @ root.astype(np.float32))
+
+
+def control(kind: str, dictionary: Dictionary, settings: Settings) -> Dictionary:
+    """One of the same width and sparsity, which encodes by TopK of `(x - corpus mean) atoms^T`."""
+    site, width, seed = dictionary.site, dictionary.width, settings.dictionary_seed
+    (sample,) = samples([site], settings, at_least=width)
+    budget = dictionary.budget or max(1, round(health(dictionary, settings).l0))
+
+    @cache
+    def atoms() -> np.ndarray:
+        return control_atoms(kind, sample.activations, width, seed)
+
+    def module() -> Any:
+        import torch
+
+        rows = torch.from_numpy(atoms())
+        return topk_sae(
+            rows, rows, torch.tensor(sample.activations.mean(0)), torch.zeros(width), budget
+        )
+
+    return Dictionary(
+        name=kind,
+        id=digest([kind, sample, width, budget, seed]),
+        site=site,
+        architecture="topk",
+        width=width,
+        budget=budget,
+        weight=lambda key: {"W_dec": atoms(), "W_enc": atoms().T}[key],
+        module=module,
     )

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from hipace_utils.cache import cached
-from hipace_utils.errors import HipaceError
+from hipace_utils.errors import HipaceError, failing_as
 from hipace_utils.keys import digest, file_digest
+from hipace_utils.memory import undisturbed
 from hipace_utils.model.corpus import samples
 from hipace_utils.model.info import RESIDUAL, Site, model_info
 from hipace_utils.outputs import expanded
@@ -32,10 +33,8 @@ class _Checkpoint:
         self.key = self._digests()
 
     def _digests(self) -> list[tuple[str, str]]:
-        try:
+        with failing_as(f"Cannot read the SAE in {self.file.parent}"):
             return [(str(file), file_digest(file)) for file in files_of(self.file)]
-        except OSError as error:
-            raise HipaceError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
     def _unchanged(self, value: Any) -> Any:
         if self._digests() != self.key:
@@ -43,6 +42,7 @@ class _Checkpoint:
         return value
 
     @cached_property
+    @undisturbed()
     def loaded(self) -> tuple[Any, Record]:
         from hipace_utils.saes.formats import from_files
         from hipace_utils.saes.objects import prepared, snapshot
@@ -90,7 +90,7 @@ def _dictionary(
         budget=card["budget"],
         weight=weight,
         module=module,
-        recipe=record.get("recipe"),
+        recipe=record["recipe"] if isinstance(record.get("recipe"), dict) else None,
         neuronpedia_id=record.get("neuronpedia_id"),
         transient=not card["stock"],
     )

@@ -7,8 +7,7 @@ from typing import Any
 
 from hipace_utils import lock
 from hipace_utils.errors import HipaceError, unknown
-from hipace_utils.model.hub import snapshot
-from hipace_utils.model.info import MLP, Site, parse_hook
+from hipace_utils.model.info import MLP, Site, snapshot
 from hipace_utils.outputs import expanded
 from hipace_utils.saes.dictionary import CONFIG, FILES, WEIGHTS
 from hipace_utils.saes.metadata import Record, check_kind
@@ -128,11 +127,10 @@ def locate(source: str, hook: str | None = None) -> Path | tuple[str, str]:
 def eleuther_weights(site: Site) -> Path:
     """EleutherAI's public SAE for a site."""
     releases = lock.section("public_dictionaries")
-    layer, kind = parse_hook(site.hook)
     release = releases.get(site.model.name)
-    if release is None or kind not in release["hooks"]:
+    if release is None or site.kind not in release["hooks"]:
         offers = "; ".join(f"{model} ({', '.join(r['hooks'])})" for model, r in releases.items())
         raise HipaceError(f"The eleuther dictionaries cover only {offers}. Use local instead.")
-    name = f"layers.{layer}" + (".mlp" if kind == MLP else "")
+    name = f"layers.{site.layer}" + (".mlp" if site.kind == MLP else "")
     folder = _download(release["repository"], name, release["revision"], release["size"])
     return _only_sae(folder, f"{release['repository']}:{name}")

@@ -27,7 +27,6 @@ _TYPES: Record = {
     "prepend_bos": int,
     "seqpos_slice": list | tuple,
     "model_from_pretrained_kwargs": dict,
-    "recipe": dict,
 }
 _OTHER_KINDS = {
     "transcoder": "This is a transcoder: it predicts another hook's activations from its input.",

@@ -1,8 +1,16 @@
 """SAEs as objects: a copy of a user's, and the checks that every one must pass."""
 
 import copy
+from contextlib import suppress
 from dataclasses import is_dataclass
-from types import CellType, FunctionType, MethodType, SimpleNamespace
+from functools import partial
+from types import (
+    CellType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
@@ -10,10 +18,26 @@ import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
-from hipace_utils.errors import HipaceError
+from hipace_utils.errors import HipaceError, failing_as
 from hipace_utils.keys import digest
+from hipace_utils.progress import announce
 from hipace_utils.saes.encoding import Coder, as_array
 from hipace_utils.saes.metadata import Record, check_kind, unsupported
+
+
+def _attributes(value: Any) -> Any:
+    """Those in its `__dict__`, and those in its slots."""
+    state: Any = object.__getstate__(value)
+    return [part or {} for part in (state if isinstance(state, tuple) else (state, None))]
+
+
+def _is_part(value: Any) -> bool:
+    """Whether an object belongs to the SAE, as its lock, logger or optimiser does not."""
+    if isinstance(value, type | ModuleType):
+        return False
+    held = [value, *(part for parts in _attributes(value) for part in parts.values())]
+    weighty = any(isinstance(part, Tensor | Module | np.ndarray) for part in held)
+    return weighty or is_dataclass(value) or hasattr(value, "W_dec")
 
 
 def snapshot(sae: Any) -> Any:
@@ -23,18 +47,10 @@ def snapshot(sae: Any) -> Any:
     """
     copies: dict[int, Any] = {}
 
-    def is_part(value: Any) -> bool:
-        held = isinstance(value, Module) or is_dataclass(value) or hasattr(value, "W_dec")
-        return held and not isinstance(value, type)
-
-    def enclosed(cell: CellType) -> CellType:
-        value = cell.cell_contents
-        return CellType(copied(value)) if isinstance(value, Tensor) or is_part(value) else cell
-
     def copied(value: Any) -> Any:
         if id(value) in copies:
             return copies[id(value)]
-        new = value
+        new = copies[id(value)] = value
         if isinstance(value, Tensor):
             new = value.detach().to(copied(value.dtype), copy=True)
             new = Parameter(new, requires_grad=False) if isinstance(value, Parameter) else new
@@ -44,19 +60,27 @@ def snapshot(sae: Any) -> Any:
             new = value.copy()
         elif isinstance(value, MethodType):
             new = MethodType(value.__func__, copied(value.__self__))
-        elif isinstance(value, FunctionType) and value.__closure__:
-            cells = tuple(map(enclosed, value.__closure__))
-            new = FunctionType(value.__code__, value.__globals__, None, value.__defaults__, cells)
-            new.__kwdefaults__ = value.__kwdefaults__
-        elif type(value) in (list, tuple):
-            new = type(value)(map(copied, value))
+        elif isinstance(value, CellType):
+            with suppress(ValueError):  # an empty one
+                new = CellType(copied(value.cell_contents))
+        elif isinstance(value, FunctionType):
+            defaults, cells = copied(value.__defaults__), copied(value.__closure__)
+            new = FunctionType(value.__code__, value.__globals__, None, defaults, cells)
+            new.__kwdefaults__ = copied(value.__kwdefaults__)
+        elif isinstance(value, partial):
+            new = partial(copied(value.func), *copied(value.args), **copied(value.keywords))
+        elif type(value) in (list, tuple) or hasattr(type(value), "_make"):
+            new = getattr(value, "_make", type(value))(map(copied, value))
         elif isinstance(value, dict):
             new = copies[id(value)] = copy.copy(value)
             new.update({name: copied(part) for name, part in value.items()})
-        elif is_part(value) and hasattr(value, "__dict__"):
+        elif _is_part(value):
             new = object.__new__(type(value)) if isinstance(value, Module) else copy.copy(value)
             copies[id(value)] = new
-            vars(new).update(copied(vars(value)))
+            own, slots = _attributes(value)
+            getattr(new, "__dict__", {}).update({name: copied(own[name]) for name in own})
+            for name, part in slots.items():
+                object.__setattr__(new, name, copied(part))
         copies[id(value)] = new
         return new
 
@@ -92,12 +116,14 @@ def from_object(source: Any) -> tuple[Any, Record]:
         )
     if not isinstance(source.W_dec, Tensor | np.ndarray):
         raise HipaceError(f"The SAE's W_dec must be a tensor, not a {type(source.W_dec).__name__}.")
-    sae = snapshot(source)
+    with failing_as("Cannot copy the SAE"):
+        sae = snapshot(source)
+        as_array(sae.W_dec[:1])
     config = getattr(sae, "cfg", None)
     if hasattr(config, "skip_connection") and hasattr(sae, "num_latents"):
         return _from_sparsify(sae), {}
     record = getattr(config, "metadata", config)
-    return sae, dict(record if isinstance(record, dict) else getattr(record, "__dict__", {}))
+    return sae, dict(record if isinstance(record, dict) else _attributes(record)[0])
 
 
 def _prepare_saelens(sae: Any) -> None:
@@ -121,19 +147,13 @@ def _prepare_saelens(sae: Any) -> None:
         sae.activation_fn = torch.nn.Threshold(max(threshold, 0), 0)
 
 
-def _try_out(sae: Any, width: int, d_in: int) -> None:
-    coder, x = Coder(sae, "cpu"), np.random.default_rng(0).standard_normal((3, d_in))
-    contract = f"With W_dec of {width} latents by {d_in} dimensions, the SAE's"
-    try:
-        shapes = (codes := coder.activations(x)).shape, coder.decode(codes).shape
-    except Exception as error:
-        raise HipaceError(
-            f"{contract} encode and decode must each take and return one tensor of one row a "
-            f"token. They failed with {type(error).__name__}: {error}"
-        ) from error
-    if shapes != ((3, width), (3, d_in)):
-        sizes = " and ".join(str(list(shape)) for shape in shapes)
-        raise HipaceError(f"{contract} encode and decode gave the shapes {sizes} for 3 tokens.")
+def _try_out(coder: Coder, d_in: int) -> None:
+    """Run `encode` and `decode` before any long work, and say if a row's code is not its own."""
+    x = np.random.default_rng(0).standard_normal((3, d_in)) * [[1], [8], [64]]
+    alone, codes = coder.activations(x[[0, 0, 0]]), coder.activations(x)
+    if (alone[0] - codes[0]).norm() > 0.1 * alone[0].norm():
+        announce("The SAE's code for a token depends on its batch or on chance; so will the score.")
+    coder.decode(codes)
 
 
 def prepared(sae: Any) -> Record:
@@ -148,14 +168,15 @@ def prepared(sae: Any) -> Record:
     held = sae.state_dict() if isinstance(sae, Module) else {}
     weights = {name: as_array(w) for name, w in held.items() if isinstance(w, Tensor)}
     weights["W_dec"] = decoder = as_array(sae.W_dec)
-    for name, weight in weights.items():
+    for name in ("W_dec", *(dict(sae.named_parameters()) if held else ())):
         # An infinite threshold is how a JumpReLU switches a latent off.
-        if np.isnan(weight).any() if "threshold" in name else not np.isfinite(weight).all():
+        weight = weights.get(name, 0.0)
+        if np.isnan(weight).any() or ("threshold" not in name and np.isinf(weight).any()):
             raise HipaceError(f"The SAE's {name} holds NaN or infinite values: it is unusable.")
     if decoder.ndim != 2 or not decoder.any():
         raise HipaceError("The SAE's W_dec must have one row a latent, and not be all zero.")
     width, d_in = decoder.shape
-    _try_out(sae, width, d_in)
+    _try_out(Coder(sae, "cpu"), d_in)
     config = {**vars(sae.cfg), "metadata": None, "device": None} if stock else None
     return {
         "content": digest([weights, repr(config)]),
