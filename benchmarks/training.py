@@ -19,8 +19,7 @@ from hipace_utils.model.corpus import Corpus, samples
 from hipace_utils.model.info import Site, paper_model
 from hipace_utils.saes.local import training_activations
 from hipace_utils.saes.recipe import Recipe
-from hipace_utils.saes.scratch import ScratchActivations
-from hipace_utils.saes.training import train
+from hipace_utils.saes.training import ScratchActivations, train
 from hipace_utils.settings import Settings
 
 TOKENS = 400_000

@@ -18,20 +18,19 @@ from hipace_utils.errors import HipaceError
 from hipace_utils.model.corpus import Corpus, samples
 from hipace_utils.model.info import Site, model_info, paper_model
 from hipace_utils.model.tokenizer import load_tokenizer
-from hipace_utils.saes import scratch, sparse
+from hipace_utils.saes import sparse, training
 from hipace_utils.saes.health import health
 from hipace_utils.saes.loading import load_dictionary
 from hipace_utils.saes.local import trained_dictionaries, training_activations
 from hipace_utils.saes.recipe import Recipe
-from hipace_utils.saes.scratch import ScratchActivations
-from hipace_utils.saes.training import train
+from hipace_utils.saes.training import ScratchActivations, train
 from hipace_utils.settings import Settings
 
 CPU = torch.device("cpu")
 
 
 def test_each_pass_over_the_scratch_file_has_every_row_once(monkeypatch):
-    monkeypatch.setattr(scratch, "_BUFFER_BYTES", 2048)
+    monkeypatch.setattr(training, "_BUFFER_BYTES", 2048)
     rows = torch.cartesian_prod(torch.arange(30.0), torch.arange(40.0))
     with closing(ScratchActivations(2)) as data:
         for part in rows.split(500):

@@ -20,7 +20,7 @@ from hipace_utils.settings import Runtime, Settings
 if TYPE_CHECKING:
     import torch
 
-    from hipace_utils.saes.scratch import ScratchActivations
+    from hipace_utils.saes.training import ScratchActivations
 
 Job = tuple[Site, Recipe]
 
@@ -57,7 +57,7 @@ def training_activations(
     sites: Sequence[Site], tokens: int, corpus: Corpus, runtime: Runtime
 ) -> "Iterator[list[ScratchActivations]]":
     """Up to `tokens` activations of the training text at each site, on disk while this lasts."""
-    from hipace_utils.saes.scratch import ScratchActivations
+    from hipace_utils.saes.training import ScratchActivations
 
     with ExitStack() as files:
         stores = [files.enter_context(closing(ScratchActivations(site.width))) for site in sites]

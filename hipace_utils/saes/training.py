@@ -1,8 +1,10 @@
-"""Training a TopK, Matryoshka or Archetypal SAE on real activations."""
+"""Training a TopK, Matryoshka or Archetypal SAE on real activations, which are kept on disk."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from os import SEEK_END
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,11 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch.nn.functional import linear, normalize, pad
 
-from hipace_utils import lock
+from hipace_utils import cache, lock
 from hipace_utils.hardware import FastProducts, fast_linear, has_bfloat16
 from hipace_utils.progress import progress
 from hipace_utils.saes.dictionary import topk_sae
 from hipace_utils.saes.recipe import SAMPLE_ROWS, Recipe
-from hipace_utils.saes.scratch import ScratchActivations
 from hipace_utils.saes.sparse import (
     Code,
     archetypal_atoms,
@@ -30,9 +31,52 @@ _RULES = lock.section("recipe")
 _CONSTANT_COLUMNS = 16
 _FEWEST_STEPS = 100
 _LLOYD_ROUNDS = 8
+_BLOCK_ROWS = 256
+_BUFFER_BYTES = 2**27
 
 Decoder = tuple[Callable[[], Tensor], dict[Tensor, float]]
 """A function that gives the atoms, and the weights behind them with their learning rates."""
+
+
+class ScratchActivations:
+    """Training rows in bfloat16, in a nameless file that the system removes even after a kill."""
+
+    def __init__(self, d_in: int) -> None:
+        self.d_in, self.rows = d_in, 0
+        with cache.writing():
+            cache.root().mkdir(parents=True, exist_ok=True)
+            self._file = TemporaryFile(dir=cache.root())  # noqa: SIM115
+
+    def close(self) -> None:
+        self._file.close()
+
+    def append(self, activations: Tensor) -> None:
+        with cache.writing():
+            self._file.seek(0, SEEK_END)
+            self._file.write(activations.to("cpu", torch.bfloat16).view(torch.int16).numpy().data)
+            self._file.flush()
+        self.rows += len(activations)
+
+    def read(self, start: int = 0, rows: int | None = None) -> Tensor:
+        """The rows from `start` on, in the order in which they came: all, or at most `rows`."""
+        found = np.empty((min(rows or self.rows, self.rows - start), self.d_in), np.int16)
+        self._file.seek(int(start) * self.d_in * 2)
+        self._file.readinto(found.data)
+        return torch.from_numpy(found).view(torch.bfloat16)
+
+    def batches(self, size: int, rng: np.random.Generator) -> Iterator[Tensor]:
+        """Shuffled batches without end. Every row comes once in each pass."""
+        blocks = max(1, _BUFFER_BYTES // (_BLOCK_ROWS * self.d_in * 2))
+        left = torch.empty((0, self.d_in), dtype=torch.bfloat16)
+        while True:
+            starts = rng.permutation(np.arange(0, self.rows, _BLOCK_ROWS))
+            for some in np.array_split(starts, -(-len(starts) // blocks)):
+                rows = torch.cat([left, *(self.read(start, _BLOCK_ROWS) for start in sorted(some))])
+                order = torch.from_numpy(rng.permutation(len(rows)))
+                whole = len(rows) - len(rows) % size
+                for first in range(0, whole, size):
+                    yield rows.index_select(0, order[first : first + size])
+                left = rows[order[whole:]]
 
 
 class Conditioning:
