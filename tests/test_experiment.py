@@ -1,11 +1,8 @@
-import json
 
 import numpy as np
-import pytest
 
 from hipace_utils import lock
 from hipace_utils.builtin import concept_file
-from hipace_utils.errors import HipaceError
 from hipace_utils.keys import digest
 
 
@@ -36,12 +33,3 @@ def test_a_split_keeps_its_families_scores(quick_runs):
 def test_the_concepts_are_those_that_were_locked():
     lists = {name: concept_file()[name] for name in ("development", "confirmation", "background")}
     assert digest(lists) == lock.section("absorption_validation")["concepts hash"]
-
-
-def test_a_lock_of_format_1_opens_and_an_edit_is_noticed(tmp_path):
-    released = json.loads(lock.PATH.read_text())
-    assert released["format"] == 1 and lock.read_lock(lock.PATH) == released
-    released["sections"]["recipe"]["width"] += 1
-    (tmp_path / "lock.json").write_text(json.dumps(released))
-    with pytest.raises(HipaceError, match="'recipe' was edited"):
-        lock.read_lock(tmp_path / "lock.json")

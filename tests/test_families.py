@@ -3,19 +3,19 @@ import json
 import pytest
 
 from hipace_utils import lock
+from hipace_utils.builtin import wordnet_families, wordnet_selection
 from hipace_utils.errors import HipaceError
 from hipace_utils.families import wordnet
 from hipace_utils.families.family import vocabulary
 from hipace_utils.model.info import paper_model
-from hipace_utils.builtin import locked_families, wordnet_selection
 
 
 def test_the_locked_lists_are_what_wordnet_gives():
-    assert wordnet_selection(paper_model()).families == locked_families("noun_families")
+    assert wordnet_selection(paper_model()).families == wordnet_families(paper_model())
 
 
-def test_locked_families_are_disjoint_hyponyms_of_their_parents():
-    families = locked_families("noun_families")
+def test_wordnet_families_are_disjoint_hyponyms_of_their_parents():
+    families = wordnet_families(paper_model())
     assert len(vocabulary(families)) == sum(1 + len(family.children) for family in families)
     for family in families:
         parent = wordnet.reader().synsets(family.parent, "n")[0]

@@ -110,7 +110,7 @@ def _split_feature(
     for count in range(1, len(ranked) + 1):
         probe = LogisticRegression(max_iter=500, class_weight="balanced")
         probe.fit(x[:trained, :count], truth[:trained])
-        score = _f1(truth[trained:], probe.predict(x[trained:, :count]))
+        score = float(_f1(truth[trained:], probe.predict(x[trained:, :count])))
         if score <= best + F1_JUMP:
             return ranked[: count - 1]
         best = score
