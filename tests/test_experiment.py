@@ -1,4 +1,3 @@
-
 import numpy as np
 
 from hipace_utils import lock

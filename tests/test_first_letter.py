@@ -18,7 +18,7 @@ def test_the_probes_are_those_of_autograd_on_the_stated_loss(form):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((300, 12)).clip(0).astype("f4")
     labels = x[:, :3].argmax(1)[:, None] == np.arange(3)
-    weights, bias = first_letter._probes(form(x), labels, 1e-4, 0.01, np.random.default_rng(1))
+    weights, bias = first_letter._probes(form(x), labels, np.random.default_rng(1), 300, 1e-4, 0.01)
 
     start = np.random.default_rng(1).uniform(-1, 1, (13, 3)) / 12**0.5
     w, y = (

@@ -30,7 +30,9 @@ from hipace_utils.stats import unit
 
 TEMPLATE = "{word} has the first letter:"
 SHOTS, TRAINING_SHARE, QUICK_WORDS = 10, 0.8, 4000
-EPOCHS, BATCH, RATES, L1 = 50, 4096, (1e-2, 1e-5), 0.01
+EPOCHS, RATES = 50, (1e-2, 1e-5)
+DENSE_PROBE: dict[str, Any] = {"size": 64, "decay": 1e-4, "l1": 0}
+SPARSE_PROBE: dict[str, Any] = {"size": 4096, "decay": 1e-6, "l1": 0.01}
 LEAST_F1, F1_JUMP, MOST_LATENTS, FEWEST_LETTERS = 0.6, 0.03, 10, 20
 FULL_COSINE, SILENT = 0.025, 1e-8
 
@@ -71,22 +73,22 @@ def _letters(site: Site, most: int | None, seed: int, runtime: Runtime) -> dict[
 
 
 def _probes(
-    x: Any, labels: np.ndarray, decay: float, l1: float, rng: np.random.Generator
+    x: Any, labels: np.ndarray, rng: np.random.Generator, size: int, decay: float, l1: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Weights [feature, letter] and biases of balanced logistic probes, by Adam.
 
-    The schedule is part of the protocol: it stops well short of the optimum.
+    The schedule and batch `size` are part of the protocol, since it stops short of the optimum.
     """
     import torch
 
     start = rng.uniform(-1, 1, (x.shape[1] + 1, labels.shape[1])) / np.sqrt(x.shape[1])
     tensor = torch.tensor(start, dtype=torch.float32)
     weights, bias = tensor.numpy()[:-1], tensor.numpy()[-1]
-    adam = torch.optim.Adam([tensor], weight_decay=decay)
+    adam = torch.optim.Adam([tensor], weight_decay=decay, fused=True)
     balance = ((~labels).sum(0) / labels.sum(0).clip(1)).astype(np.float32)
     for rate in progress(np.geomspace(*RATES, EPOCHS + 1)[:-1], "Probes"):
         adam.param_groups[0]["lr"] = float(rate)
-        for rows in np.split(rng.permutation(len(labels)), range(BATCH, len(labels), BATCH)):
+        for rows in np.split(rng.permutation(len(labels)), range(size, len(labels), size)):
             batch, y = x[rows], labels[rows]
             slope = (expit(batch @ weights + bias) - y) * np.where(y, balance, 1) / y.size
             penalty = l1 * np.sign(weights) / y.shape[1]
@@ -160,8 +162,8 @@ def _judge(dictionary: Dictionary, settings: Settings) -> Iterator[Judged]:
     labels = np.array([w.strip()[0].lower() for w in words])[:, None] == list(ascii_lowercase)
     codes = dictionary.encode(x, settings.device)
 
-    probes, bias = _probes(x[:trained], labels[:trained], 1e-4, 0, rng)
-    sparse_probes, _ = _probes(codes[:trained], labels[:trained], 1e-6, L1, rng)
+    probes, bias = _probes(x[:trained], labels[:trained], rng, **DENSE_PROBE)
+    sparse_probes, _ = _probes(codes[:trained], labels[:trained], rng, **SPARSE_PROBE)
     detected = x[trained:count] @ probes + bias > 0
     represented, columns = _f1(labels[trained:], detected) > LEAST_F1, codes[:count].tocsc()
     for n, letter in enumerate(progress(ascii_lowercase, "Letters")):
@@ -212,8 +214,8 @@ def _result_file(found: Absorption, dictionary: Dictionary, settings: Settings) 
             "prompt_template": TEMPLATE,
             "prompt_token_pos": -6,
             "llm_dtype": settings.dtype,
-            "k_sparse_probe_l1_decay": L1,
-            "k_sparse_probe_batch_size": BATCH,
+            "k_sparse_probe_l1_decay": SPARSE_PROBE["l1"],
+            "k_sparse_probe_batch_size": SPARSE_PROBE["size"],
             "k_sparse_probe_num_epochs": EPOCHS,
             "min_GT_probe_f1": LEAST_F1,
             "min_feats_for_eval": min(FEWEST_LETTERS, len(letters)),

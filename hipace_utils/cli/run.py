@@ -91,7 +91,7 @@ def execute(source: Path, out: Outputs, parameters: Mapping[str, Any]) -> Path:
                 log_output=True,
                 stderr_file=sys.stderr,
                 request_save_on_cell_execute=False,
-                extra_arguments=["--IPKernelApp.log_level=ERROR"],
+                extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
             )
         except DeadKernelError:
             raise HipaceError(
