@@ -12,7 +12,7 @@ from hipace_utils.cache import cached
 from hipace_utils.families.family import Family, Omission, nested, vocabulary
 from hipace_utils.families.files import read_families, read_templates
 from hipace_utils.families.wordnet import Selection, select
-from hipace_utils.model.info import ModelInfo, paper_model
+from hipace_utils.model.info import ModelInfo, Site, paper_model, require_room
 from hipace_utils.model.tokenizer import load_tokenizer
 from hipace_utils.settings import Settings
 
@@ -71,6 +71,10 @@ class Inputs:
     families: Sequence[Family] | str
     templates: Sequence[str] = ()
     omitted: Sequence[Omission] = ()
+
+    def require_room(self, sites: Sequence[Site]) -> None:
+        words = () if isinstance(self.families, str) else vocabulary(self.families)
+        require_room(sites, len(words) * len(self.templates))
 
     def families_for(self, model: ModelInfo, settings: Settings) -> Sequence[Family]:
         """A quick run keeps the first few of each built-in split, and no confirmation concepts."""

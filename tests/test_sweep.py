@@ -243,3 +243,16 @@ def test_a_studys_script_runs_first_and_its_grid_finds_what_it_wrote(grid, tmp_p
     maintenance.studies(tmp_path / "build", "one")
     assert pd.read_csv(studies / "one-families.csv")["family"].tolist() == ["tree"]
     assert not (studies / "grid-table.csv").exists()
+
+
+def test_a_cell_with_no_room_for_its_words_is_refused_before_it_trains(
+    hipace, grid, tmp_path, monkeypatch
+):
+    content = yaml.safe_load(grid.read_bytes())
+    content["train"] |= {"budget": 7, "seed": 0}
+    (crowded := grid.with_name("crowded.yaml")).write_text(yaml.safe_dump(content))
+    monkeypatch.setattr("hipace_utils.memory.free_memory", lambda: 1000)
+    monkeypatch.setenv("HIPACE_CACHE", str(tmp_path / "cache"))
+    assert hipace("sweep", crowded, "--out", tmp_path / "out")[0] == 1
+    assert "Use fewer words" in pd.read_csv(tmp_path / "out" / "table.csv")["error"][0]
+    assert not list((tmp_path / "cache").rglob("*.safetensors"))

@@ -14,14 +14,13 @@ from hipace_utils.auditing.first_letter import first_letter
 from hipace_utils.auditing.page import Worded, pictures, render
 from hipace_utils.errors import HipaceError
 from hipace_utils.experiment import Experiment, GapEvidence
-from hipace_utils.families.family import vocabulary
 from hipace_utils.keys import digest
 from hipace_utils.memory import undisturbed
 from hipace_utils.metrics.consensus import consensus, shared_shares, strongest_latents
 from hipace_utils.metrics.gap import FEWEST_FAMILIES
 from hipace_utils.metrics.nulls import SiblingNulls
 from hipace_utils.model.corpus import Corpus, samples
-from hipace_utils.model.info import holding_models, require_room
+from hipace_utils.model.info import holding_models
 from hipace_utils.model.tokenizer import load_tokenizer
 from hipace_utils.outputs import Outputs, as_csv
 from hipace_utils.report import charts
@@ -257,12 +256,10 @@ def audit(
     Corpus(settings.corpus)  # refuses a missing file
     outputs = None if out is None else Outputs(out, FILES, options.values())
     with holding_models():
-        words = () if isinstance(inputs.families, str) else vocabulary(inputs.families)
-        prompts = len(words) * len(inputs.templates)
         if isinstance(sae, str) and sae in NAMED:  # before it is trained or downloaded
-            require_room(chosen_sites(settings, [6], model=model), prompts)
+            inputs.require_room(chosen_sites(settings, [6], model=model))
         dictionary = load_dictionary(sae, settings, model)
-        require_room([dictionary.site], prompts)
+        inputs.require_room([dictionary.site])
         checked(dictionary, settings)
         if letters:
             report = Audit(Experiment(dictionary, [], [], settings), name)

@@ -40,8 +40,10 @@ def _message(error: BaseException) -> str:
 
 
 def _site(settings: Settings) -> Site:
-    """The hook asked for, or else the residual stream after the middle layer."""
-    return chosen_sites(settings, [6])[0]
+    """The hook asked for, or else the middle layer's, if there is room to audit it."""
+    sites = chosen_sites(settings, [6])
+    builtin.inputs(settings).require_room(sites)
+    return sites[0]
 
 
 def _key(cell: Cell) -> str:
