@@ -15,6 +15,7 @@ from uuid import uuid4
 import numpy as np
 from scipy import sparse
 from scipy.special import expit
+from threadpoolctl import threadpool_limits
 
 from hipace_utils.cache import cached
 from hipace_utils.errors import HipaceError
@@ -72,6 +73,7 @@ def _letters(site: Site, most: int | None, seed: int, runtime: Runtime) -> dict[
     return {"words": np.array([texts[token] for token in tokens]), "activations": x}
 
 
+@threadpool_limits.wrap(limits=1, user_api="blas")  # its idle threads would hold up PyTorch's
 def _probes(
     x: Any, labels: np.ndarray, rng: np.random.Generator, size: int, decay: float, l1: float
 ) -> tuple[np.ndarray, np.ndarray]:
