@@ -9,7 +9,9 @@ import torch
 from scipy import sparse
 
 from hipace_utils.auditing import first_letter
+from hipace_utils.auditing.page import pictures
 from hipace_utils.families.family import Family
+from hipace_utils.metrics.absorption_tables import tabulate
 from hipace_utils.stats import unit
 
 
@@ -52,6 +54,14 @@ def test_words_are_carried_absorbed_whole_or_in_part_or_missed():
     assert found.carried[0].tolist() == [1, 0, 1, 0, 0, 0]
     assert found.absorbed[0].tolist() == [0, 1, 0, 0, 1, 0]
     assert found.fraction[0] == pytest.approx([0, 1, 8**0.5 / (1 + 8**0.5), 1, 0, 0])
+
+
+def test_a_letter_on_whose_words_nothing_fires_still_has_its_picture():
+    family, silent, x = Family("z", ("zoo",), ""), sparse.csr_array((1, 2)), np.ones((1, 2))
+    judged = first_letter.judge_letter(family, x, silent, np.eye(2), x[0], np.array([1]))
+    found = tabulate([family], iter([judged]), 0)
+    (picture,) = pictures(found.families, found.words, found.firing)
+    assert (picture.latents, picture.shares, picture.words[0]["missed"]) == ({1: "main"}, {}, 1)
 
 
 def test_the_command_writes_saebenchs_file_with_the_tables_scores(hipace, quick_saes, tmp_path):

@@ -52,10 +52,9 @@ class Picture:
 
 def pictures(ranked: pd.DataFrame, words: pd.DataFrame, firing: pd.DataFrame) -> Iterator[Picture]:
     worst_first = words.sort_values(["absorption", "missed"], ascending=False).groupby("family")
-    fired = firing.groupby("family")
     for family in ranked.query("status == 'latent'").head(_MOST["families"]).to_dict("records"):
-        members, rows = (table.get_group(family["family"]) for table in (worst_first, fired))
-        shown = members.head(_MOST["words"])
+        shown = worst_first.get_group(family["family"]).head(_MOST["words"])
+        rows = firing[firing["family"] == family["family"]]
         main = [int(latent) for latent in family["latents"].split(",")]
         latents = dict.fromkeys(main[: _MOST["main"]], "main")
         for latent in shown["absorber"].dropna().unique()[: _MOST["absorbers"]]:
