@@ -40,10 +40,14 @@ def _message(error: BaseException) -> str:
 
 
 def _site(settings: Settings) -> Site:
-    """The hook asked for, or else the middle layer's, if there is room to audit it."""
-    sites = chosen_sites(settings, [6])
-    builtin.inputs(settings).require_room(sites)
-    return sites[0]
+    """The hook asked for, or else the residual stream after the middle layer."""
+    return chosen_sites(settings, [6])[0]
+
+
+def _site_with_room(settings: Settings) -> Site:
+    """Where a cell trains, if there is room to audit it afterwards."""
+    builtin.inputs(settings).require_room([site := _site(settings)])
+    return site
 
 
 def _key(cell: Cell) -> str:
@@ -76,7 +80,7 @@ def _audit_cell(cell: Cell, folder: Path) -> None:
     source: Any = settings.dictionary
     if cell.recipe:
         weights = Outputs(folder / "dictionary", SAE_FILES, options.values(), overwrite=True)
-        (source,) = trained_dictionaries([(_site(settings), cell.recipe)], settings)
+        (source,) = trained_dictionaries([(_site_with_room(settings), cell.recipe)], settings)
         weights.replace(files := source.files())
         written["dictionary"] = list(files)
     audit(source, folder, name=cell.name, **options)
@@ -101,7 +105,7 @@ def _locally(cells: Mapping[Path, Cell]) -> Iterator[Outcome]:
     for cell in cells.values():
         with suppress(HipaceError):
             if cell.recipe:
-                site, text = _site(cell.settings), cell.settings.train_corpus
+                site, text = _site_with_room(cell.settings), cell.settings.train_corpus
                 together[site.model, text, cell.recipe.tokens].append((cell, (site, cell.recipe)))
     for group in together.values():
         with suppress(Exception):
