@@ -21,7 +21,7 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
 from hipace_utils import builtin, sources
-from hipace_utils.errors import HipaceError
+from hipace_utils.errors import HipaceError, failing_as
 from hipace_utils.model.info import MLP, model_info
 from hipace_utils.outputs import BUILD_MARK, BUILD_PARTS, Outputs, expanded, files_in
 from hipace_utils.progress import announce
@@ -38,14 +38,9 @@ class _OwnKernel(AsyncKernelManager):
 
 
 def _declared(notebook: Path) -> dict[str, Any]:
-    try:
+    with failing_as(f"{notebook} is not a notebook whose parameters are plain values"):
         nbformat.validate(nbformat.read(notebook, as_version=4))
         return sources.declared_parameters(notebook)
-    except Exception as error:  # nbformat reports a malformed file in many ways
-        reason = str(error).partition("\n")[0]
-        raise HipaceError(
-            f"{notebook} is not a notebook whose parameters are plain values: {reason}"
-        ) from None
 
 
 def _typed(text: str) -> Any:

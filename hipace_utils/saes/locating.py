@@ -97,7 +97,7 @@ def _only_sae(folder: Path, name: str, hook: str | None = None) -> Path:
 
 def _download(repository: str, folder: str, *version: str) -> Path:
     inner = Path(glob.escape(folder))
-    files = [inner / name for name in (*_CONFIGS, *_BESIDE)]
+    files = [inner / name for name in SAE_FILES]
     files += [place / RUN for place in (inner, *inner.parents)]
     return snapshot(repository, [file.as_posix() for file in files], *version) / folder
 
